@@ -1,0 +1,52 @@
+"""Run, check and build TOSA graphs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tosakit.errors import (
+    Finding,
+    FormatError,
+    InputError,
+    InvalidGraph,
+    Status,
+    TosaError,
+    Unpredictable,
+    Unsupported,
+)
+
+if TYPE_CHECKING:
+    from tosakit.builder import Builder
+    from tosakit.checker import Report, check
+    from tosakit.formats.graph_files import load, save, serialize
+    from tosakit.graph import Graph, Value
+    from tosakit.ops.control import register_custom
+    from tosakit.runtime.interpreter import Interpreter, run
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that the command line starts without NumPy.
+_HOMES = {
+    "builder": ["Builder"],
+    "checker": ["Report", "check"],
+    "formats.graph_files": ["load", "save", "serialize"],
+    "graph": ["Graph", "Value"],
+    "ops.control": ["register_custom"],
+    "runtime.interpreter": ["Interpreter", "run"],
+}
+
+__all__ = [
+    "Builder", "Finding", "FormatError", "Graph", "InputError", "Interpreter", "InvalidGraph", "Report", "Status",
+    "TosaError", "Unpredictable", "Unsupported", "Value", "check", "load", "register_custom", "run", "save",
+    "serialize",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"tosakit.{module}"), name)
+    raise AttributeError(f"module 'tosakit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

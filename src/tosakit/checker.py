@@ -1,0 +1,252 @@
+"""Checks a whole graph, and turns it into the program that the runtime executes."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tosakit.errors import Finding, RuleError, Status, Unsupported, status_of
+from tosakit.graph import Block, Graph, Node, Value
+from tosakit.numerics.arithmetic import Arithmetic
+from tosakit.numerics.dtypes import SHAPE, Array
+from tosakit.ops import OPERATORS, Operator
+from tosakit.ops.checking import Abandon, Check, Signature
+from tosakit.ops.data import Const
+from tosakit.ops.fields import Region
+from tosakit.target import EXTENSIONS, LEVEL_8K, PROFILES, V1_0, V1_1, Level, features_named, level_named
+
+_LARGEST_FOLDED = 1 << 24  # elements or MACs; larger constant work is left to the run
+
+
+class Routine(NamedTuple):
+    """A checked block. `steps` are in execution order and leave out the constants."""
+
+    inputs: list[Value]
+    outputs: list[Value]
+    steps: list[Operator]
+    values: dict[str, Value]
+
+
+@dataclass
+class Program:
+    graph: Graph
+    findings: list[Finding]
+    constants: dict[Value, Array]
+    beyond_8k: dict[Node, list[str]]
+    routines: dict[str, Routine] = field(default_factory=dict)  # by region
+    operators: list[Operator] = field(default_factory=list)  # all that passed their checks
+
+    @property
+    def main(self) -> Routine:
+        return self.routines[self.graph.main.region]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `check` found. `causes` maps each profile, extension and "level none" to the operators that need it."""
+
+    status: Status
+    findings: list[Finding]
+    profiles: list[str]
+    extensions: list[str]
+    level: str  # the lowest level that holds the graph
+    causes: dict[str, list[Node]] = field(repr=False)
+
+
+def check(
+    graph: Graph, level: str = "8k", profiles: Iterable[str] | None = None, extensions: Iterable[str] | None = None
+) -> Report:
+    """Find everything that can be known without input data. By default every profile and extension is allowed."""
+    allowed = features_named(profiles, PROFILES), features_named(extensions, EXTENSIONS)
+    program = analyse(graph, level_named(level))
+    if not program.findings:
+        _run_constant_steps(program)
+    return report(program, *allowed)
+
+
+def report(program: Program, profiles: frozenset[str], extensions: frozenset[str]) -> Report:
+    causes: dict[str, list[Node]] = {}
+    outside = Check(program.graph.version, LEVEL_8K, {}, {})
+    for op in program.operators:
+        outside.node = op.node
+        if not op.row.profiles & profiles:
+            outside.error_if(True, "target.profile", "needs profile {}", " or ".join(sorted(op.row.profiles)))
+        for extension in sorted(op.extensions - extensions):
+            why = f", as {' and '.join(op.dynamic_operands)} is not a constant" if extension == "EXT-DYNAMIC" else ""
+            outside.error_if(True, "target.extension", "needs {}{}", extension, why)
+        for feature in op.extensions | (op.row.profiles if len(op.row.profiles) == 1 else frozenset()):
+            causes.setdefault(feature, []).append(op.node)
+    if program.beyond_8k:
+        causes["level none"] = list(program.beyond_8k)
+    findings = program.findings + outside.findings
+    # A graph that either profile can run is listed under the first allowed.
+    needed = [name for name in PROFILES if name in causes] or [name for name in PROFILES if name in profiles][:1]
+    used = [name for name in EXTENSIONS if name in causes]
+    return Report(status_of(findings), findings, needed, used, "none" if program.beyond_8k else "8k", causes)
+
+
+def analyse(graph: Graph, level: Level) -> Program:
+    if graph.version.series not in (V1_0, V1_1):
+        raise Unsupported(f"the graph is TOSA {graph.version}; tosakit reads 1.0 and 1.1")
+    scopes = {block.region: {value.name: value for value in block.values} for block in graph.blocks}
+    signatures = {
+        block.region: Signature(*([scopes[block.region][name] for name in names if name in scopes[block.region]]
+                                  for names in (block.inputs, block.outputs)))
+        for block in graph.blocks
+    }  # fmt: skip
+    check = Check(graph.version, level, signatures, {value.name: value for value in reversed(graph.variables)})
+    program = Program(graph, check.findings, check.constants, check.beyond_8k)
+    for value in graph.variables:
+        _check_node(program, check, Node("VARIABLE", [], [value.name]), [], [value])
+    for block in graph.blocks:
+        check.always_runs = block is graph.main
+        scope = scopes[block.region]
+        steps = list(_check_block(program, check, block, scope))
+        program.routines[block.region] = Routine(*signatures[block.region], steps, scope)
+    _check_nesting(program, check)
+    return program
+
+
+def _check_block(program: Program, check: Check, block: Block, scope: dict[str, Value]) -> Iterator[Operator]:
+    def flaw(name: str, rule: str, message: str) -> None:
+        where = "" if block is program.graph.main else f" in {block.region!r}"
+        check.findings.append(Finding(Status.ERROR, f"graph.{rule}", message + where, tensor=name))
+
+    if len(scope) < len(block.values):
+        for name in [name for name, count in Counter(value.name for value in block.values).items() if count > 1]:
+            flaw(name, "declared-twice", "the tensor is declared twice")
+    writers: dict[str, Node | None] = {}
+    for writer, names in [(None, block.inputs), *((node, node.outputs) for node in block.nodes)]:
+        for name in names:
+            if name in writers:
+                flaw(name, "written-twice", "the tensor is written twice")
+            writers[name] = writer
+    for name in dict.fromkeys(block.inputs + block.outputs):
+        if name not in scope or name not in writers:
+            flaw(name, "undefined-tensor", "an input or output of the block is never " + _lack(name, scope))
+        elif scope[name].dtype is SHAPE:
+            flaw(name, "shape-at-boundary", "a shape cannot be an input or output of a block")
+        elif writers[name] is None:
+            check.node = Node("", [], [name])
+            _check_tensor(check, scope[name])
+
+    for node in _in_order(block, writers, check):
+        check.node = node
+        missing = [name for name in node.inputs + node.outputs if name not in scope or name not in writers]
+        for name in missing:
+            check.error_if(True, "graph.undefined-tensor", "{!r} is never {}", name, _lack(name, scope))
+        if not missing:
+            op = _check_node(program, check, node, [scope[n] for n in node.inputs], [scope[n] for n in node.outputs])
+            if op and not isinstance(op, Const):
+                yield op
+
+
+def _lack(name: str, scope: dict[str, Value]) -> str:
+    return "written" if name in scope else "declared"
+
+
+def _in_order(block: Block, writers: dict[str, Node | None], check: Check) -> Iterator[Node]:
+    """The nodes in file order, except that each comes after those that it reads."""
+    finished: dict[Node, bool] = {}
+    for root in block.nodes:
+        if root in finished:
+            continue
+        finished[root] = False
+        stack = [(root, iter(root.inputs))]
+        while stack:
+            node, unvisited = stack[-1]
+            for name in unvisited:
+                writer = writers.get(name)
+                if writer is None or finished.get(writer):
+                    continue
+                if writer in finished:
+                    check.node = node
+                    check.error_if(True, "graph.cycle", "its input {!r} depends on its own result", name)
+                    continue
+                finished[writer] = False
+                stack.append((writer, iter(writer.inputs)))
+                break
+            else:
+                stack.pop()
+                finished[node] = True
+                yield node
+
+
+def _check_tensor(check: Check, value: Value) -> bool:
+    if value.dtype is SHAPE:
+        return True
+    shape = value.shape
+    if shape and min(shape) < 1:
+        if -1 in shape and check.version.series > V1_0:
+            raise Unsupported(f"{value.name!r} has the dynamic shape {list(shape)}; tosakit needs static shapes")
+        check.error_if(
+            True, "graph.dimension-range", "{!r} has shape {}; each must be at least 1", value.name, list(shape)
+        )
+        return False
+    if len(shape) > LEVEL_8K.max_rank:
+        check.over_limit(Status.UNPREDICTABLE, len(shape), "max_rank", f"the rank of {value.name!r}", "graph.")
+    size = value.size * max(value.dtype.bits // 8, 1)
+    if size.bit_length() > LEVEL_8K.max_log2_size:
+        what = f"the number of bits in the size of {value.name!r} ({size} bytes)"
+        check.over_limit(Status.UNPREDICTABLE, size.bit_length(), "max_log2_size", what, "graph.")
+    return True
+
+
+def _check_node(
+    program: Program, check: Check, node: Node, inputs: list[Value], outputs: list[Value]
+) -> Operator | None:
+    check.node = node
+    if node.op not in OPERATORS:
+        if check.version.series > V1_0:
+            raise Unsupported(f"the graph uses {node.op}, an operator of TOSA 1.1 that tosakit lacks")
+        check.error_if(True, "graph.unknown-operator", "TOSA {} has no such operator", check.version)
+        return None
+    usable = all([_check_tensor(check, value) for value in outputs])  # noqa: C419  (report every output)
+    if not usable or any(value.dtype is not SHAPE and min(value.shape, default=1) < 1 for value in inputs):
+        return None
+    op = OPERATORS[node.op](node, inputs, outputs)
+    with contextlib.suppress(Abandon):
+        for value, shape in zip(outputs, op.derive(check)):
+            if value.shape != shape:
+                check.error_if(
+                    True, "output-shape", "{!r} has shape {}; expected {}", value.name, list(value.shape), list(shape)
+                )
+        program.operators.append(op)
+        return op
+    return None
+
+
+def _check_nesting(program: Program, check: Check) -> None:
+    """Walk the calls between blocks breadth first, so that a block that reaches itself stops at the limit."""
+    regions = {program.graph.main.region}
+    for depth in range(1, check.level.max_nesting + 2):
+        callers = [
+            (op.node, getattr(op, attribute.name))
+            for region in sorted(regions)
+            for op in program.routines[region].steps
+            if not op.pure
+            for attribute in op.attribute_fields
+            if isinstance(attribute, Region)
+        ]
+        if not callers:
+            return
+        if depth in (LEVEL_8K.max_nesting + 1, check.level.max_nesting + 1):
+            for check.node in dict.fromkeys(node for node, _ in callers):
+                check.over_limit(Status.ERROR, depth, "max_nesting", "the nesting depth")
+        regions = {region for _, region in callers}
+
+
+def _run_constant_steps(program: Program) -> None:
+    """Find the REQUIREs that fail in operators whose operands are all constant."""
+    known = dict(program.constants)
+    for op in program.main.steps:
+        small = op.macs + sum(value.size for value in op.outputs) <= _LARGEST_FOLDED
+        if op.pure and small and all(value in known for value in op.operands):
+            try:
+                with np.errstate(all="ignore"):
+                    known.update(zip(op.outputs, op.run(Arithmetic(), [known[value] for value in op.operands])))
+            except RuleError as error:
+                program.findings += error.findings

@@ -1,0 +1,1 @@
+"""Reading and writing the files of Arm's tools: graphs, tensors and test folders."""

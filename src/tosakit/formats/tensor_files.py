@@ -1,0 +1,71 @@
+"""Tensors in .npy and .npz files, with bf16 and fp8 stored as Arm's tools do."""
+
+import io
+import math
+from pathlib import Path
+
+import numpy as np
+
+from tosakit.errors import FormatError
+from tosakit.formats.files import read_bytes, reading
+from tosakit.numerics.dtypes import BF16, FP8E4M3, Array, DType
+from tosakit.numerics.packing import Bytes
+
+_DESCRIPTORS = {BF16: "<V2", FP8E4M3: "<V1"}
+
+
+def read_tensors(path: Path) -> dict[str, Array]:
+    """The arrays of an .npz by name, or the one array of an .npy under the name ""."""
+    data = read_bytes(path)
+    with reading(path):
+        return _parse_archive(data) if data.startswith(b"PK") else {"": _parse_npy(data)}
+
+
+def read_tensor(path: Path, name: str = "") -> Array:
+    arrays = read_tensors(path)
+    if len(arrays) != 1 and name not in arrays:
+        raise FormatError(f"cannot read {path}: expected an array named {name!r}; found {', '.join(arrays) or 'none'}")
+    return arrays[name] if name in arrays else next(iter(arrays.values()))
+
+
+def _parse_archive(data: bytes) -> dict[str, Array]:
+    import zipfile
+    import zlib
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return {name.removesuffix(".npy"): _parse_npy(archive.read(name)) for name in archive.namelist()}
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
+        raise FormatError(f"the .npz archive is cut off or damaged: {error}") from None
+
+
+def _parse_npy(data: bytes) -> Array:
+    if not data.startswith(b"\x93NUMPY"):
+        raise FormatError(f"expected a NumPy .npy or .npz file; found one that starts with {data[:12]!r}")
+    stream = io.BytesIO(data)
+    try:
+        short_header = np.lib.format.read_magic(stream) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if short_header else np.lib.format.read_array_header_2_0
+        shape, fortran, dtype = read_header(stream)
+    except Exception as error:  # NumPy evaluates the header as a Python literal, which can fail in many ways
+        if b"'<f1'" in data[:64]:  # how np.save spells ml_dtypes' float8_e5m2, though NumPy cannot read it
+            return _parse_npy(data.replace(b"'<f1'", b"'<V1'", 1))
+        raise FormatError(f"the .npy header is cut off or damaged: {error}") from None
+    if dtype.hasobject:
+        raise FormatError("expected numbers; found pickled Python objects, which tosakit never loads")
+    needed, found = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()
+    if found != needed:
+        cause = "it is cut off" if found < needed else "it has something appended"
+        raise FormatError(f"expected {needed} bytes of data for {dtype} {list(shape)}; found {found}, so {cause}")
+    try:
+        return np.ndarray(shape, dtype, data, stream.tell(), order="F" if fortran else "C")
+    except (ValueError, TypeError) as error:
+        raise FormatError(f"the .npy header is damaged: {error}") from None
+
+
+def npy_chunks(stored: Array, dtype: DType) -> list[Bytes]:
+    """The contents of an .npy file for a tensor in stored form."""
+    descriptor = _DESCRIPTORS.get(dtype, stored.dtype.str) if stored.dtype == dtype.storage else stored.dtype.str
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": descriptor, "fortran_order": False, "shape": stored.shape})
+    return [header.getvalue(), np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data]

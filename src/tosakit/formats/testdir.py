@@ -1,0 +1,52 @@
+"""Test folders: a graph and its tensors, described by Arm's desc.json."""
+
+from pathlib import Path
+from typing import Any
+
+from tosakit.errors import FormatError
+from tosakit.formats.files import parse_json, read_bytes, reading
+from tosakit.formats.graph_files import load
+from tosakit.formats.tensor_files import read_tensor
+from tosakit.graph import Graph
+from tosakit.numerics.dtypes import Array
+
+
+def is_test(path: Path) -> bool:
+    return path.is_dir() or path.name == "desc.json"
+
+
+class Description:
+    """A desc.json. `inputs`, `outputs` and `variables` pair tensor names with file names."""
+
+    def __init__(self, fields: dict[str, Any], folder: Path) -> None:
+        if not isinstance(fields, dict) or not isinstance(fields.get("tosa_file"), str):
+            raise FormatError('expected an object with the graph\'s file name under "tosa_file"')
+        self.fields = fields
+        self.folder = folder
+        self.graph_path = folder / fields["tosa_file"]
+        self.inputs, self.outputs, self.variables = (self._pairs(kind) for kind in ("ifm", "ofm", "variable"))
+
+    @classmethod
+    def read(cls, path: Path) -> "Description":
+        """From a desc.json, or the folder that holds it."""
+        path = path / "desc.json" if path.is_dir() else path
+        data = read_bytes(path)
+        with reading(path):
+            return cls(parse_json(data), path.parent)
+
+    def _pairs(self, kind: str) -> list[tuple[str, str]]:
+        names, files = (self.fields.get(f"{kind}_{part}", []) for part in ("name", "file"))
+        for part, items in (("name", names), ("file", files)):
+            if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+                raise FormatError(f'expected "{kind}_{part}" to be a list of strings; found {items!r:.60}')
+        if len(names) != len(files):
+            raise FormatError(f'"{kind}_name" has {len(names)} entries, but "{kind}_file" has {len(files)}')
+        if len(set(pairs := list(zip(names, files)))) > len(set(files if kind == "ofm" else names)):
+            raise FormatError(f'"{kind}_name" and "{kind}_file" use one {"file" if kind == "ofm" else "name"} twice')
+        return pairs
+
+    def load_graph(self) -> Graph:
+        return load(self.graph_path)
+
+    def load_input(self, name: str) -> Array:
+        return read_tensor(self.folder / dict(self.inputs)[name], name)

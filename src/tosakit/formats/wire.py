@@ -1,0 +1,181 @@
+"""Between a `Graph` and the document that Arm's files hold."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tosakit.errors import FormatError, Unsupported
+from tosakit.formats.flatbuffer import Document
+from tosakit.formats.schema import attribute_table_name
+from tosakit.graph import Block, Graph, Names, Node, Value
+from tosakit.numerics.dtypes import DTYPES, SHAPE, DType
+from tosakit.ops import OPERATORS, fields
+from tosakit.target import V1_0, V1_1, Version
+
+_DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES}
+
+
+def version_of(document: Document) -> Version:
+    stamp = document.get("version", {})
+    version = Version(
+        stamp.get("_major", -1), stamp.get("_minor", -1), stamp.get("_patch", 0), stamp.get("_draft", True)
+    )
+    if version.series not in (V1_0, V1_1):
+        found = "has no version, as files of TOSA 0.80 and before may" if version.major < 0 else f"is TOSA {version}"
+        raise Unsupported(f"the file {found}; tosakit reads 1.0 and 1.1")
+    return version
+
+
+def to_graph(document: Document, file: bytes = b"") -> Graph:
+    """`file` holds the constants that lie outside the flatbuffer."""
+    graph = Graph(version_of(document), [])
+    regions = sorted(document.get("regions", []), key=lambda region: region.get("name") != "main")
+    # Control flow names a region, or else a block. Here every block is a region of its own.
+    taken, aliases = Names(), {}
+    firsts = [(taken.fresh(region.get("name", "")), region["blocks"]) for region in regions if region.get("blocks")]
+    for region, blocks in firsts:
+        for block in blocks:
+            name = block.get("name", "")
+            key = region if block is blocks[0] else taken.fresh(name)
+            aliases.setdefault(name, key)
+            graph.blocks.append(_to_block(block, key, graph, file))
+    if not graph.blocks:
+        raise FormatError("it holds no graph")
+    aliases |= {region: region for region, _ in firsts}
+    for block in graph.blocks:
+        for node in block.nodes:
+            for name in _region_attributes(node):
+                node.attributes[name] = aliases.get(node.attributes[name], node.attributes[name])
+    return graph
+
+
+def _region_attributes(node: Node) -> Iterable[str]:
+    if node.op not in OPERATORS or OPERATORS[node.op].pure:
+        return ()
+    declared = OPERATORS[node.op].attribute_fields
+    return [field.name for field in declared if isinstance(field, fields.Region) and field.name in node.attributes]
+
+
+def _to_value(tensor: Document, file: bytes) -> Value:
+    name, kind, data = tensor.get("name", ""), tensor.get("type", "UNKNOWN"), tensor.get("data")
+    if kind == "UNKNOWN":
+        raise FormatError(f"tensor {name!r} has no type")
+    if kind not in _DTYPES or tensor.get("block_shape"):
+        raise Unsupported(
+            f"tensor {name!r} has type {kind}{', block-scaled' * bool(tensor.get('block_shape'))}, which tosakit lacks"
+        )
+    if tensor.get("is_unranked"):
+        raise Unsupported(f"tensor {name!r} has no rank; tosakit needs static shapes")
+    if (offset := tensor.get("offset", 0)) > 1:
+        end = offset + tensor.get("size", 0)
+        if end > len(file):
+            raise FormatError(f"the data of {name!r} ends at byte {end}, but the file at {len(file)}; it is cut off")
+        data = memoryview(file)[offset:end]
+    shape = tuple(tensor.get("shape", ()))
+    return Value(name, _DTYPES[kind], (0,) if kind == "SHAPE" and not shape else shape, data or None)
+
+
+def _to_block(document: Document, region: str, graph: Graph, file: bytes) -> Block:
+    block = Block(document.get("name", ""), region, document.get("inputs", []), document.get("outputs", []))
+    earlier = {value.name for value in graph.variables}  # every block declares the variables again
+    variables = {}
+    for tensor in document.get("tensors", []):
+        value = _to_value(tensor, file)
+        if tensor.get("variable"):
+            value.label = tensor.get("variable_name", "")
+            variables[value.name] = value
+            graph.variables += [value] * (value.name not in earlier)
+        else:
+            block.values.append(value)
+    for shape in document.get("shapes", []):
+        block.values.append(Value(shape.get("name", ""), SHAPE, (shape.get("rank", 0),), shape.get("data")))
+    for operator in document.get("operators", []):
+        op, attributes = operator.get("op", "UNKNOWN"), operator.get("attribute", {})
+        if isinstance(op, int):
+            raise Unsupported(f"the file uses operator number {op}, which is newer than tosakit")
+        if "acc_type" in attributes:
+            attributes["acc_type"] = _DTYPES.get(attributes["acc_type"])
+        location = operator["location"].get("text", "") if "location" in operator else ""
+        block.nodes.append(Node(op, operator.get("inputs", []), operator.get("outputs", []), attributes, location))
+    if variables:
+        _make_variable_access_explicit(block, variables)
+    return block
+
+
+def _make_variable_access_explicit(block: Block, variables: dict[str, Value]) -> None:
+    """In files a variable is a tensor that any operator may read or write; IDENTITY is the usual one."""
+    taken = Names([*variables, *(value.name for value in block.values)])
+    nodes, block.nodes = block.nodes, []
+
+    def through(op: str, name: str, accesses: list[Node], location: str = "") -> str:
+        if name not in variables:
+            return name
+        copy = Value(taken.fresh(name), variables[name].dtype, variables[name].shape)
+        block.values.append(copy)
+        ends = ([], [copy.name]) if op == "VARIABLE_READ" else ([copy.name], [])
+        accesses.append(Node(op, *ends, {"name": name}, location))
+        return copy.name
+
+    block.inputs = [through("VARIABLE_WRITE", name, block.nodes) for name in block.inputs]
+    for node in nodes:
+        if node.op == "VARIABLE":
+            continue
+        ends = [name in variables for name in node.inputs], [name in variables for name in node.outputs]
+        is_copy = node.op in ("IDENTITY", "VARIABLE_READ", "VARIABLE_WRITE")
+        if is_copy and ends == ([True], [False]):
+            block.nodes.append(Node("VARIABLE_READ", [], node.outputs, {"name": node.inputs[0]}, node.location))
+        elif is_copy and ends == ([False], [True]):
+            block.nodes.append(Node("VARIABLE_WRITE", node.inputs, [], {"name": node.outputs[0]}, node.location))
+        else:
+            writes: list[Node] = []
+            node.inputs = [through("VARIABLE_READ", name, block.nodes, node.location) for name in node.inputs]
+            node.outputs = [through("VARIABLE_WRITE", name, writes, node.location) for name in node.outputs]
+            block.nodes += [node, *writes]
+    block.outputs = [through("VARIABLE_READ", name, block.nodes) for name in block.outputs]
+
+
+def to_document(graph: Graph) -> Document:
+    # Arm's tools want tensor names to be unique across blocks, and the first region and block to be "main".
+    taken = Names(value.name for value in graph.variables)
+    regions = []
+    for block in graph.blocks:
+        names = {name: taken.fresh(name) for name in dict.fromkeys(value.name for value in block.values)}
+        regions.append({"name": block.region, "blocks": [_block_document(block, names, graph.variables)]})
+    return {"version": dict(zip(("_major", "_minor", "_patch", "_draft"), graph.version)), "regions": regions}
+
+
+def _block_document(block: Block, names: dict[str, str], variables: list[Value]) -> Document:
+    def renamed(originals: list[str]) -> list[str]:
+        return [names.get(name, name) for name in originals]
+
+    def tensor(value: Value, name: str, **more: Any) -> Document:
+        described = {"name": name, "shape": value.shape, "type": value.dtype.name.upper(), **more}
+        return described | {"data": value.data} if value.data else described
+
+    operators = []
+    for node in block.nodes:
+        attributes = {
+            k: v.name.upper() if isinstance(v, DType) else v for k, v in node.attributes.items() if v is not None
+        }
+        operator = {"op": node.op, "attribute_type": attribute_table_name(node.op), "attribute": attributes}
+        operator |= {"inputs": renamed(node.inputs), "outputs": renamed(node.outputs)}
+        if node.op in ("VARIABLE_READ", "VARIABLE_WRITE"):
+            operator |= {
+                "op": "IDENTITY",
+                "inputs" if node.op == "VARIABLE_READ" else "outputs": [attributes.pop("name")],
+            }
+        operators.append(operator | {"location": {"text": node.location}} if node.location else operator)
+    return {
+        "name": block.name,
+        "operators": operators,
+        "tensors": [
+            tensor(value, value.name, variable=True, variable_name=value.label or value.name) for value in variables
+        ]
+        + [tensor(value, names[value.name]) for value in block.values if value.dtype is not SHAPE],
+        "inputs": renamed(block.inputs),
+        "outputs": renamed(block.outputs),
+        "shapes": [
+            {"name": names[value.name], "rank": value.size, "data": value.data or b""}
+            for value in block.values
+            if value.dtype is SHAPE
+        ],
+    }

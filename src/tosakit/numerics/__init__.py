@@ -1,0 +1,1 @@
+"""Element types, rounding, packing, and the arithmetic that operators are written in."""

@@ -1,0 +1,87 @@
+"""Taking callers' arrays as TOSA tensors: any layout or type is accepted so long as no value changes."""
+
+from typing import Any
+
+import numpy as np
+
+from tosakit.errors import InputError
+from tosakit.numerics import floats
+from tosakit.numerics.dtypes import BOOL, FP64, Array, DType, Shape
+
+
+def as_array(given: Any, what: str) -> Array:
+    try:
+        return np.asarray(given)
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        raise InputError(f"{what} is not an array of numbers: {error}") from None
+
+
+def to_stored(given: Any, dtype: DType, what: str, *, unsigned: bool = False) -> Array:
+    """`given` in the stored form of `dtype`. `unsigned` says that the graph reads the bits as unsigned."""
+    array = as_array(given, what)
+    found = array.dtype
+    if found == dtype.storage and dtype.bits == 8 * found.itemsize and dtype is not BOOL:
+        return array
+    same_width = found.itemsize == dtype.storage.itemsize
+    is_bytes = found.type is np.void and not found.names
+    if dtype.ml_name and same_width and (is_bytes or found.kind == "u" or found.name == dtype.ml_name):
+        return array.astype(dtype.storage) if found.kind == "u" else array.view(dtype.storage)
+
+    expected = f"{what} must be {dtype}, but is {found.name}"
+    if found.type.__module__.startswith("ml_dtypes"):
+        array = array.astype(np.float64)
+    kind = array.dtype.kind
+    if kind == "b" and dtype is BOOL:
+        return np.asarray(array.view(np.uint8) != 0)
+    if kind not in "iuf":
+        raise InputError(expected)
+    if dtype.is_float and kind != "f" and same_width and dtype.bits < 32:
+        raise InputError(f"{expected}, which could mean either values or bits; convert it to a float type")
+
+    with np.errstate(all="ignore"):
+        if dtype.is_float:
+            values = floats.round_to(array.astype(np.float64), dtype)
+            fits = (values.astype(array.dtype) == array) & (values == array) | (array != array)
+            stored = floats.encode(values, dtype)
+        else:
+            low, high = (0, 1) if dtype is BOOL else (dtype.min, dtype.max)
+            if unsigned and not (array < 0).any():
+                low, high = 0, 2 * high + 1
+            whole = array.astype(np.int64)
+            fits = (whole == array) & (whole >= low) & (whole <= high)
+            stored = whole.astype(dtype.storage)
+    if not fits.all():
+        index = first_false(fits)
+        advice = ""
+        if kind == "u" and same_width and dtype.is_int:
+            advice = f"; the graph reads this tensor as signed, so subtract {-dtype.min} or view the bits as {dtype}"
+        elif kind == "f":
+            advice = f"; {'round' if dtype.is_float else 'quantize'} the data to {dtype} first"
+        raise InputError(f"{expected}, and element {list(index)} is {array[index]}, which does not fit{advice}")
+    return np.asarray(stored)
+
+
+def widen(stored: Array, dtype: DType) -> Array:
+    """A stored tensor as precise mode holds it."""
+    if dtype.is_float and stored.dtype != FP64.storage:
+        with np.errstate(invalid="ignore"):  # signalling NaNs
+            return floats.decode(stored, dtype).astype(np.float64)
+    return stored
+
+
+def first_false(passed: Array) -> Shape:
+    return tuple(int(i) for i in np.unravel_index(np.argmin(passed), np.shape(passed)))
+
+
+def check_shape(found: Shape, expected: Shape, what: str) -> None:
+    if found == expected:
+        return
+    hint = ""
+    if len(found) == len(expected) >= 3 and (found[0], *found[2:], found[1]) == expected:
+        hint = f"; it looks like NCHW where the graph takes NHWC: transpose by {(0, *range(2, len(found)), 1)}"
+    elif len(found) == len(expected) >= 3 and (found[0], found[-1], *found[1:-1]) == expected:
+        order = (0, len(found) - 1, *range(1, len(found) - 1))
+        hint = f"; it looks like NHWC where the graph takes NCHW: transpose by {order}"
+    elif (1, *found) == expected:
+        hint = "; it lacks the leading batch dimension"
+    raise InputError(f"{what} must have shape {list(expected)}, but has {list(found)}{hint}")

@@ -1,0 +1,45 @@
+"""Integer scaling and saturation, over arrays or symbolic values alike."""
+
+import numpy as np
+
+from tosakit.numerics.arithmetic import Arithmetic, Values
+from tosakit.numerics.dtypes import I32, Array
+
+_RANGE_HINT = (
+    "a 32-bit multiplier takes only values below 2^(shift-1); exporters break this when they scale 16-bit data "
+    "up too far, so use a smaller scale here (a larger shift), or scale32=false"
+)
+
+
+def clip(values: Values, low: Values, high: Values) -> Values:
+    return np.minimum(np.maximum(values, low), high)
+
+
+def scale_32(arith: Arithmetic, values: Values, multiplier: Values, shift: Values, double_round: bool) -> Values:
+    """values * multiplier / 2^shift, rounded. The caller has checked the multiplier and shift."""
+    half = 1 << (shift - 1)
+    arith.require(
+        (values >= -half) & (values < half),
+        "value-range",
+        "value {} is outside [{}, {}], the range allowed with shift {} (multiplier {})",
+        *(values, -half, half - 1, shift, multiplier),
+        hint=_RANGE_HINT,
+    )
+    product = values * multiplier
+    rounding = half
+    if double_round:
+        # The product has the value's sign, except when the multiplier is 0, and then either choice gives 0.
+        extra = np.where(shift > 31, 1 << 30, 0)
+        rounding = np.where(product < 0, half - extra, half + extra)
+    return arith.assume((product + rounding) >> shift, -(1 << 30), 1 << 30)
+
+
+def scale_16(arith: Arithmetic, values: Values, multiplier: Values, shift: Values) -> Values:
+    scaled = (values * multiplier + (1 << (shift - 1))) >> shift
+    return arith.fit(scaled, I32, "scaled-overflow", "{} * {} >> {}", values, multiplier, shift)
+
+
+def reciprocal_scale(counts: Array) -> tuple[Array, Array]:
+    """The multiplier and shift that divide by each count."""
+    log2_ceiling = np.frexp(counts - 1)[1].astype(np.int64)
+    return (((1 << 30) + 1) << log2_ceiling) // counts, 30 + log2_ceiling

@@ -1,0 +1,53 @@
+"""Rounding to, and the bits of, the float types. Values travel as float32, which holds each of them exactly."""
+
+import numpy as np
+
+from tosakit.numerics.dtypes import BF16, FP8E4M3, FP8E5M2, FP16, FP32, FP64, Array, DType
+
+
+def round_to(values: Array, dtype: DType) -> Array:
+    """Round once, to nearest with ties to even. Overflow gives infinity, or NaN where the type has none."""
+    values = np.asarray(values)
+    if dtype is FP32 or dtype is FP64:
+        return values.astype(dtype.storage, copy=False)
+    if dtype is FP16:
+        return values.astype(np.float16).astype(np.float32)
+    if dtype is BF16 and values.dtype == np.float32:
+        bits = values.view(np.uint32)
+        rounded = np.asarray((bits + (0x7FFF + ((bits >> 16) & 1))) & 0xFFFF0000).view(np.float32)
+        return np.where(values != values, np.float32("nan"), rounded)
+    wide = values.astype(np.float64, copy=False)
+    unit = np.maximum(np.ldexp(0.5, np.frexp(wide)[1]), dtype.normal_min) * 2.0**-dtype.fraction
+    rounded = np.rint(wide / unit) * unit
+    overflow = np.copysign(np.inf, wide) if dtype.has_infinity else np.nan
+    return np.where(np.abs(rounded) > dtype.normal_max, overflow, rounded).astype(np.float32)
+
+
+def decode(stored: Array, dtype: DType) -> Array:
+    """Stored elements as float32."""
+    if dtype is BF16:
+        return np.asarray(stored.astype(np.uint32) << 16).view(np.float32)
+    if dtype is FP8E5M2:
+        return np.asarray(stored.astype(np.uint16) << 8).view(np.float16).astype(np.float32)
+    if dtype is FP8E4M3:
+        # With the fields lined up, fp16 differs only by 8 in its exponent bias, subnormals included.
+        bits = stored.astype(np.uint16)
+        half = np.asarray((bits & 0x80) << 8 | (bits & 0x7F) << 7).view(np.float16)
+        return np.where(bits & 0x7F == 0x7F, np.float32("nan"), half.astype(np.float32) * 256)
+    return stored.astype(np.float32, copy=False)
+
+
+def encode(values: Array, dtype: DType) -> Array:
+    """The stored form of values that `dtype` holds exactly. Every NaN becomes the same one: CPUs differ on payloads."""
+    values = np.asarray(values, np.float64 if dtype is FP64 else np.float32)
+    nan = values != values
+    if nan.any():
+        values = np.where(nan, np.nan, values)
+    if dtype is BF16:
+        return np.asarray(values.view(np.uint32) >> 16).astype(np.uint16)
+    if dtype is FP8E5M2:
+        return np.asarray(values.astype(np.float16).view(np.uint16) >> 8).astype(np.uint8)
+    if dtype is FP8E4M3:
+        bits = np.asarray(values / 256).astype(np.float16).view(np.uint16)
+        return np.where(nan, 0x7F, (bits >> 8 & 0x80) | (bits >> 7 & 0x7F)).astype(np.uint8)
+    return values.astype(dtype.storage, copy=False)

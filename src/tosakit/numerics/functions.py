@@ -1,0 +1,80 @@
+"""fp64 forms of the functions that networks spend time in, good to a few units in the last place.
+
+Each takes the nearest point of a table and adds a short Taylor series. That uses only operations that the kernel
+generator knows, so NumPy and generated code give the same bits.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from tosakit.numerics.arithmetic import Arithmetic, Values
+from tosakit.numerics.dtypes import Array
+
+_EXP_RANGE, _EXP_STEPS = (-746, 710), 16
+_TANH_LIMIT = 20  # tanh is 1 in fp64 from here on
+_ERF_LIMIT, _ERF_STEPS = 6, 512
+
+
+def _grid(low: int, high: int, steps: int) -> Array:
+    return np.arange(low * steps, high * steps + 1) / steps
+
+
+@cache
+def _exp_table() -> Array:
+    with np.errstate(over="ignore", under="ignore"):
+        return np.exp(_grid(*_EXP_RANGE, _EXP_STEPS))
+
+
+@cache
+def _expm1_table() -> Array:
+    return np.expm1(_grid(0, 2 * _TANH_LIMIT, _EXP_STEPS))
+
+
+@cache
+def _erf_tables() -> tuple[Array, Array]:
+    grid = _grid(0, _ERF_LIMIT, _ERF_STEPS)
+    return np.array([math.erf(x) for x in grid]), np.exp(-grid * grid) * (2 / math.sqrt(math.pi))
+
+
+def _nearest(arith: Arithmetic, x: Values, low: int, high: int, steps: int) -> tuple[Values, Values, Values]:
+    """The index and position of the grid point nearest to x, clamped to the grid, and x's exact distance from it."""
+    x = np.where(x < low, float(low), np.where(x > high, float(high), x))
+    point = np.rint(x * float(steps))
+    return arith.to_int(point, low * steps, high * steps) - low * steps, point * (1 / steps), x - point * (1 / steps)
+
+
+def _small_expm1(r: Values) -> Values:
+    series: Values = 1 / math.factorial(8)
+    for power in range(7, 1, -1):
+        series = series * r + 1 / math.factorial(power)
+    return series * (r * r) + r
+
+
+def exp(arith: Arithmetic, x: Values) -> Values:
+    index, _, rest = _nearest(arith, x, *_EXP_RANGE, _EXP_STEPS)
+    return arith.lookup(_exp_table(), index) * (_small_expm1(rest) + 1.0)
+
+
+def sigmoid(arith: Arithmetic, x: Values) -> Values:
+    return 1.0 / (exp(arith, -x) + 1.0)
+
+
+def tanh(arith: Arithmetic, x: Values) -> Values:
+    index, _, rest = _nearest(arith, np.abs(x) * 2.0, 0, 2 * _TANH_LIMIT, _EXP_STEPS)
+    base = arith.lookup(_expm1_table(), index)
+    expm1 = (base + 1.0) * _small_expm1(rest) + base
+    return np.copysign(expm1 / (expm1 + 2.0), x)
+
+
+def erf(arith: Arithmetic, x: Values) -> Values:
+    index, a, d = _nearest(arith, np.abs(x), 0, _ERF_LIMIT, _ERF_STEPS)
+    value, slope = (arith.lookup(table, index) for table in _erf_tables())
+    # The derivatives of erf are Hermite polynomials times its slope.
+    square = a * a
+    series = (square * (square * (1 / 30) - 0.1) + 0.025) * 4.0
+    series = series * d - a * (square * (1 / 3) - 0.5)
+    series = series * d + (square * (2 / 3) - 1 / 3)
+    series = series * d - a
+    return np.copysign(value + slope * (series * (d * d) + d), x)

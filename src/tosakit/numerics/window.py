@@ -1,0 +1,90 @@
+"""The geometry under every convolution and pool: which input positions each output position reads."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tosakit.numerics.dtypes import Shape
+
+Slices = tuple[slice, ...]
+
+
+class Axis(NamedTuple):
+    """Tap k of output o reads input (o * stride + first + k * step) / spread, if that is a position in the input."""
+
+    size: int
+    outputs: int
+    taps: int = 1
+    stride: int = 1
+    first: int = 0
+    step: int = 1
+    spread: int = 1  # above 1 only in a transposed convolution, where stride is 1 and step is -1
+
+    def phases(self) -> Iterator[tuple[slice, slice, "Axis"]]:
+        """Split into ordinary axes, each with the outputs and taps that it stands for."""
+        if self.spread == 1:
+            yield slice(None), slice(None), self
+            return
+        for start in range(min(self.spread, self.outputs)):
+            first, tap = divmod(start + self.first, self.spread)
+            outputs, taps = len(range(start, self.outputs, self.spread)), len(range(tap, self.taps, self.spread))
+            axis = Axis(self.size, outputs, taps, 1, first, -1)
+            yield slice(start, None, self.spread), slice(tap, None, self.spread), axis
+
+    def overlaps(self) -> Iterator[tuple[int, slice, slice]]:
+        """For each tap that meets the input: the outputs for which it does, and the inputs that they read."""
+        for tap in range(self.taps):
+            offset = self.first + tap * self.step
+            if self.spread == 1:
+                low, high = (
+                    max(0, -(offset // self.stride)),
+                    min(self.outputs, (self.size - 1 - offset) // self.stride + 1),
+                )
+                outputs = slice(low, high)
+                inputs = slice(low * self.stride + offset, (high - 1) * self.stride + offset + 1, self.stride)
+            else:
+                low, high = (
+                    max(0, -(-offset // self.spread)),
+                    min(self.size, (self.outputs - 1 + offset) // self.spread + 1),
+                )
+                outputs = slice(low * self.spread - offset, (high - 1) * self.spread - offset + 1, self.spread)
+                inputs = slice(low, high)
+            if low < high:
+                yield tap, outputs, inputs
+
+    def span(self, outputs: int) -> int:
+        """How many input positions, padding included, this many neighbouring outputs cover."""
+        return (outputs - 1) * self.stride + max(self.taps - 1, 0) * abs(self.step) + 1
+
+    @property
+    def lowest(self) -> int:
+        """The lowest position that output 0 reads."""
+        return self.first + min(0, max(self.taps - 1, 0) * self.step)
+
+    @property
+    def padded(self) -> bool:
+        return self.lowest < 0 or self.lowest + self.span(self.outputs) > self.size
+
+
+class Window(tuple[Axis, ...]):
+    """One axis for each dimension between a tensor's batch and its channels."""
+
+    @property
+    def outputs(self) -> Shape:
+        return tuple(axis.outputs for axis in self)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.taps for axis in self)
+
+    def phases(self) -> Iterator[tuple[Slices, Slices, "Window"]]:
+        for parts in itertools.product(*(axis.phases() for axis in self)):
+            outputs, taps, axes = zip(*parts)
+            yield outputs, taps, Window(axes)
+
+    def overlaps(self) -> Iterator[tuple[Shape, Slices, Slices]]:
+        """The taps in pseudocode order, each with its output and input regions, batch included. Padding is skipped."""
+        for parts in itertools.product(*(axis.overlaps() for axis in self)):
+            tap, outputs, inputs = zip(*parts)
+            yield tap, (slice(None), *outputs), (slice(None), *inputs)

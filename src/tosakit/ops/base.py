@@ -1,0 +1,275 @@
+"""The base of all operators: it turns a class's declarations into checks, and runs its body."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from tosakit.errors import Finding, Status, Unsupported, raise_for
+from tosakit.graph import Node, Value
+from tosakit.numerics.arithmetic import Arithmetic, Values, Violation
+from tosakit.numerics.dtypes import I64, SHAPE, DType, Shape
+from tosakit.numerics.packing import unpack
+from tosakit.ops import fields
+from tosakit.ops.checking import Abandon, Check, finding_at
+from tosakit.ops.fields import Attribute, Field, Operand, OperandRule
+from tosakit.ops.rows import Row
+from tosakit.target import V1_0
+
+OPERATORS: dict[str, type["Operator"]] = {}
+
+_CONSTANTS = Arithmetic()
+
+
+class Operator:
+    """A subclass states an operator once; an instance is one checked use of it.
+
+    A subclass declares its fields and type table, and defines `infer` and `evaluate`.
+    """
+
+    name: ClassVar[str]
+    since: ClassVar[tuple[int, int]] = V1_0
+    columns: ClassVar[str] = "T"
+    types: ClassVar[Sequence[Row]]
+
+    elementwise: ClassVar[bool] = False  # each output element depends on the inputs at the same index alone
+    moves_data: ClassVar[bool] = False  # `evaluate` takes and returns stored arrays
+    is_view: ClassVar[bool] = False  # `evaluate` returns a NumPy view of its input
+    pure: ClassVar[bool] = True  # otherwise `evaluate` is given a `Machine`, and keeps its place in the order
+
+    input_fields: ClassVar[list[Operand[Any]]]
+    output_fields: ClassVar[list[Operand[Any]]]
+    attribute_fields: ClassVar[list[Attribute[Any]]]
+    _rows: ClassVar[dict[tuple[DType | None, ...], list[Row]]]
+    _bound_columns: ClassVar[list[str]]
+
+    row: Row
+    doomed: Finding | None = None  # a REQUIRE that fails whenever this operator runs
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        if not name:
+            return
+        cls.name = name
+        OPERATORS[name] = cls
+        declared = {key: field for base in reversed(cls.__mro__) for key, field in vars(base).items()}
+        found = [field for field in declared.values() if isinstance(field, Field)]
+        cls.output_fields = [field for field in found if isinstance(field, fields.Output | fields.Outputs)]
+        cls.input_fields = [field for field in found if isinstance(field, Operand) and field not in cls.output_fields]
+        cls.attribute_fields = [field for field in found if isinstance(field, Attribute)]
+        bound = {field.type for field in cls.input_fields + cls.output_fields}
+        bound |= {"Acc" for field in found if isinstance(field, fields.AccumulatorType)}
+        cls._bound_columns = [column for column in cls.columns.split() if column in bound]
+        cls._rows = {}
+        for row in cls.types:
+            key = tuple(dtype for column, dtype in zip(cls.columns.split(), row.types) if column in bound)
+            cls._rows.setdefault(key, []).append(row)
+
+    def __init__(self, node: Node, inputs: list[Value], outputs: list[Value]) -> None:
+        self.node = node
+        self.inputs = inputs
+        self.outputs = outputs
+        self.operands: list[Value] = []  # the inputs that `evaluate` takes: all but shapes
+        self.operand_fields: list[Operand[Any]] = []
+        self.dynamic_operands: list[str] = []
+        self._run_time_rules: list[tuple[int, OperandRule]] = []
+
+    @classmethod
+    def result_type(cls, inputs: Sequence[Value], attributes: dict[str, Any], column: str = "") -> DType:
+        """The output's type, or a column's, in the first row that suits the inputs."""
+        given = {field.type: value.dtype for field, value in zip(cls.input_fields, inputs)}
+        given |= {"Acc": attributes["acc_type"]} if "acc_type" in attributes else {}
+        rows = [dict(zip(cls.columns.split(), row.types)) for row in cls.types]
+        suited = (row for row in rows if all(given.get(name, dtype) is dtype for name, dtype in row.items()))
+        return next(suited, rows[0] | given)[column or str(cls.output_fields[0].type)]
+
+    def infer(self, check: Check) -> Shape | list[Shape]:
+        """Check the rules that the declarations do not state, and return the output's shape, or a list of shapes."""
+        raise NotImplementedError
+
+    def evaluate(self, arith: Any, /, *operands: Any, **_: Any) -> Any:
+        """Compute the output, or a list of outputs."""
+        raise NotImplementedError
+
+    @property
+    def macs(self) -> int:
+        return 0
+
+    @property
+    def extensions(self) -> frozenset[str]:
+        return self.row.extensions | {"EXT-DYNAMIC"} if self.dynamic_operands else self.row.extensions
+
+    def column(self, name: str) -> DType:
+        return self.row.types[self.columns.split().index(name)]
+
+    def arguments(self, arith: Arithmetic, stored: Sequence[Values]) -> list[Values]:
+        """What `evaluate` takes, from the stored operands. Applies the rules that `check` could not."""
+        arguments = []
+        for array, value, field in zip(stored, self.operands, self.operand_fields):
+            if not self.moves_data and not field.stored:
+                array = arith.read(array.reshape(()) if field.constant and value.shape == (1,) else array, value.dtype)
+            arguments.append(array)
+        for index, rule in self._run_time_rules:
+            unread = self.moves_data or self.operand_fields[index].stored
+            rule(self, arith, arith.read(stored[index], self.operands[index].dtype) if unread else arguments[index])
+        return arguments
+
+    def run(self, arith: Arithmetic, stored: Sequence[Values]) -> list[Values]:
+        """The stored outputs for the stored operands."""
+        if self.doomed:
+            raise_for([self.doomed])
+        try:
+            results = self.evaluate(arith, *self.arguments(arith, stored))
+        except Violation as violation:
+            raise_for([self._finding(violation)])
+        results = results if isinstance(results, list) else [results]
+        if self.moves_data:
+            return results
+        return [arith.write(result, value.dtype) for result, value in zip(results, self.outputs)]
+
+    def derive(self, check: Check) -> list[Shape]:
+        """Apply every rule but those on the outputs' shapes, and return what these must be. May raise `Abandon`."""
+        check.node = self.node
+        inputs = self._bind(check, "input", self.input_fields, self.inputs)
+        outputs = self._bind(check, "output", self.output_fields, self.outputs)
+        usable = self._check_types(check, inputs + outputs)
+        usable &= self._check_dims(check, inputs)
+        if not self._check_attributes(check) or not usable:
+            raise Abandon
+        for field, value in inputs:
+            if field.type is SHAPE:
+                known = value in check.constants
+                check.stop_if(not known, "graph.shape-not-constant", "{} is not known before the run", field.name)
+                setattr(self, field.name, tuple(check.constants[value].tolist()))
+            else:
+                self.operands.append(value)
+                self.operand_fields.append(field)
+        shapes = self.infer(check)
+        self._check_constant_operands(check)
+        return shapes if isinstance(shapes, list) else [shapes]
+
+    def _bind(
+        self, check: Check, side: str, declared: list[Operand[Any]], values: list[Value]
+    ) -> list[tuple[Operand[Any], Value]]:
+        many = bool(declared) and declared[-1].many
+        single = len(declared) - many
+        if len(values) < single or (len(values) > single and not many):
+            names = ", ".join(field.name + "..." * field.many for field in declared)
+            check.stop_if(
+                True, f"{side}-count", "has {} {}s; expected {} ({})", len(values), side, len(declared), names
+            )
+        pairs = list(zip(declared[:single], values))
+        for field, value in pairs:
+            setattr(self, field.name, value)
+        if many:
+            setattr(self, declared[-1].name, values[single:])
+            check.limit(len(values) - single, "max_tensor_list_size", "the length of {}", declared[-1].name)
+            pairs += [(declared[-1], value) for value in values[single:]]
+        return pairs
+
+    def _check_types(self, check: Check, pairs: list[tuple[Operand[Any], Value]]) -> bool:
+        bound: dict[str, DType | None] = {"Acc": self.node.attributes.get("acc_type")}
+        consistent = True
+        for field, value in pairs:
+            if field.type is None:
+                consistent &= value.dtype is not SHAPE
+            else:
+                expected = bound.setdefault(field.type, value.dtype) if isinstance(field.type, str) else field.type
+                consistent &= value.dtype is expected
+        key = tuple([bound.get(column) for column in self._bound_columns])
+        rows = self._rows.get(key, []) if consistent else []
+        for row in rows:
+            if row.since <= check.version.series:
+                self.row = row
+                return True
+        if not pairs and self.input_fields and self.input_fields[-1].many:
+            return True
+        found = [f"{field.name} {value.dtype}" for field, value in pairs[:12]]
+        found += [f"acc_type {bound['Acc']}"] * ("Acc" in self._bound_columns)
+        if check.version.series > V1_0 and any(value.dtype is I64 for _, value in pairs):
+            raise Unsupported(f"{self.name} with {', '.join(found)} needs parts of TOSA 1.1 that tosakit lacks")
+        if rows:
+            advice = "they need TOSA {}.{}, and the graph is stamped {}".format(*rows[0].since, check.version)
+        elif not consistent:
+            wanted = [f"{field.name} {bound.get(str(field.type), field.type) or 'a tensor'}" for field, _ in pairs[:12]]
+            advice = "expected " + ", ".join(want for want, got in zip(wanted, found) if want != got)
+        else:
+            legal = [row for row, since in self._rows.items() if since[-1].since <= check.version.series]
+            near = [row for row in legal if row[0] is key[0]] or legal
+            advice = f"expected {'/'.join(self._bound_columns)} to be " + ", ".join("/".join(map(str, r)) for r in near)
+        check.error_if(True, "types", "unsupported types ({}); {}", ", ".join(found), advice)
+        return False
+
+    def _check_dims(self, check: Check, pairs: list[tuple[Operand[Any], Value]]) -> bool:
+        before = len(check.findings)
+        sizes: dict[str, tuple[int, str]] = {}
+        for field, value in pairs:
+            rank = len(value.shape)
+            if rank < field.min_rank or (field.dims and rank != len(field.dims)):
+                wanted = f"{len(field.dims)} [{','.join(field.dims)}]" if field.dims else f"at least {field.min_rank}"
+                check.error_if(True, "rank", "{} has shape {}; expected rank {}", field.name, list(value.shape), wanted)
+                continue
+            for dim, size in zip(field.dims, value.shape):
+                expected, source = (int(dim), "") if dim.isdigit() else sizes.setdefault(dim, (size, field.name))
+                if size != expected:
+                    wanted = f"{dim} = {expected}, as in {source}" if source else f"[{expected}]"
+                    check.error_if(
+                        True, "dimension", "{} has shape {}; expected {}", field.name, list(value.shape), wanted
+                    )
+        return len(check.findings) == before
+
+    def _check_attributes(self, check: Check) -> bool:
+        usable = True
+        for field in self.attribute_fields:
+            name = field.name
+            value = self.node.attributes.get(name, field.default)
+            if isinstance(field, fields.Ints):
+                value = tuple(value)
+                wrong_length = field.length not in (None, len(value))
+                too_small = field.at_least is not None and min(value, default=field.at_least) < field.at_least
+                check.error_if(
+                    wrong_length, f"{name}-length", "{} is {}; expected {} values", name, list(value), field.length
+                )
+                check.error_if(
+                    too_small, f"{name}-range", "{} is {}; each must be at least {}", name, list(value), field.at_least
+                )
+                usable &= not (wrong_length or too_small)
+                if field.level and value:
+                    check.limit(max(value), field.level, "the largest of {} {}", name, list(value))
+            elif isinstance(field, fields.Choice):
+                # Writers leave nan_mode unset where it has no effect, and the specification gives it a default.
+                value = field.default if value == "UNKNOWN" else value
+                if value not in field.choices:
+                    check.error_if(
+                        True, f"{name}-value", "{} is {}; expected {}", name, value, " or ".join(field.choices)
+                    )
+                    usable = False
+            elif isinstance(field, fields.Element):
+                dtype = self.inputs[0].dtype
+                check.stop_if(len(value) < dtype.byte_size(1), f"{name}-length", "{} holds no {} value", name, dtype)
+                value = unpack(value, dtype, ())
+            setattr(self, name, value)
+        return usable
+
+    def _check_constant_operands(self, check: Check) -> None:
+        for index, (field, value) in enumerate(zip(self.operand_fields, self.operands)):
+            array = check.constants.get(value)
+            if array is None and field.constant:
+                self.dynamic_operands.append(field.name)
+            if not field.rule:
+                continue
+            if array is None:
+                self._run_time_rules.append((index, field.rule))
+                continue
+            try:
+                field.rule(
+                    self, _CONSTANTS, _CONSTANTS.read(array.reshape(()) if array.size == 1 else array, value.dtype)
+                )
+            except Violation as violation:
+                self.doomed = self._finding(violation)
+                if check.always_runs or violation.status is Status.ERROR:
+                    check.findings.append(self.doomed)
+
+    def _finding(self, violation: Violation) -> Finding:
+        message = violation.message
+        if violation.status is Status.UNPREDICTABLE and self.operands:
+            named = [repr(value.name) for value, field in zip(self.operands, self.operand_fields) if not field.constant]
+            message += f", reading {' and '.join(named)}"
+        return finding_at(self.node, violation.status, violation.rule, message, violation.hint)

@@ -1,0 +1,93 @@
+"""Elementwise operators of one input."""
+
+import numpy as np
+
+from tosakit.numerics import functions
+from tosakit.numerics.arithmetic import Arithmetic, Values
+from tosakit.numerics.dtypes import BOOL, FP32, I32
+from tosakit.numerics.fixed_point import clip
+from tosakit.ops.elementwise import Function, Unary
+from tosakit.ops.fields import ZeroPoint
+from tosakit.ops.rows import FLOATS, INTS, each, row
+
+
+class Abs(Unary, name="ABS"):
+    types = each((I32, *FLOATS))
+
+    def evaluate(self, arith: Arithmetic, x: Values) -> Values:
+        return np.abs(x) if self.output.dtype.is_float else arith.fit(np.abs(x), I32, "overflow", "|{}|", x)
+
+
+class Negate(Unary, name="NEGATE"):
+    input1_zp = ZeroPoint("T")
+    output_zp = ZeroPoint("T")
+    columns = "T Acc"
+    types = (*each(INTS, I32), *(row(dtype, dtype) for dtype in FLOATS))
+
+    def evaluate(self, arith: Arithmetic, x: Values, input_zp: Values, output_zp: Values) -> Values:
+        dtype = self.output.dtype
+        if dtype.is_float:
+            return -x
+        return clip(arith.subtract(input_zp, x, I32) + output_zp, dtype.min, dtype.max)
+
+
+class BitwiseNot(Unary, name="BITWISE_NOT"):
+    types = each(INTS)
+
+    def evaluate(self, arith: Arithmetic, x: Values) -> Values:
+        return ~x
+
+
+class LogicalNot(BitwiseNot, name="LOGICAL_NOT"):
+    types = each([BOOL])
+
+
+class Clz(Unary, name="CLZ"):
+    types = each([I32])
+
+    def evaluate(self, arith: Arithmetic, x: Values) -> Values:
+        return arith.leading_zeros(x)
+
+
+class Ceil(Unary, name="CEIL"):
+    types = each(FLOATS)
+
+    def evaluate(self, arith: Arithmetic, x: Values) -> Values:
+        return np.ceil(x)
+
+
+class Floor(Unary, name="FLOOR"):
+    types = each(FLOATS)
+
+    def evaluate(self, arith: Arithmetic, x: Values) -> Values:
+        return np.floor(x)
+
+
+class Reciprocal(Unary, name="RECIPROCAL"):
+    types = each(FLOATS)
+
+    def evaluate(self, arith: Arithmetic, x: Values) -> Values:
+        return arith.round(1.0 / x, self.output.dtype)
+
+
+class Rsqrt(Unary, name="RSQRT"):
+    types = each(FLOATS)
+
+    def evaluate(self, arith: Arithmetic, x: Values) -> Values:
+        return arith.round(1.0 / arith.round(np.sqrt(x), FP32), self.output.dtype)
+
+
+class Exp(Function, name="EXP"):
+    function = staticmethod(functions.exp)
+
+
+class Log(Function, name="LOG"):
+    function = staticmethod(lambda _, x: np.log(x))
+
+
+class Sin(Function, name="SIN"):
+    function = staticmethod(lambda _, x: np.sin(x))
+
+
+class Cos(Function, name="COS"):
+    function = staticmethod(lambda _, x: np.cos(x))

@@ -1,0 +1,1 @@
+"""Running checked graphs: operator by operator with NumPy, or fused and compiled."""

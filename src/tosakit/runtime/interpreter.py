@@ -1,0 +1,219 @@
+"""The interpreter: checks a graph once, then runs it as often as asked."""
+
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from tosakit.checker import Routine, analyse
+from tosakit.errors import InputError, Unsupported, listing, raise_for
+from tosakit.formats.graph_files import Source, load
+from tosakit.graph import Names, Value
+from tosakit.numerics.conversion import widen
+from tosakit.numerics.dtypes import SHAPE, Array, public
+from tosakit.ops.control import Machine
+from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned
+from tosakit.runtime.stepwise import Recheck, Stepwise
+from tosakit.target import level_named
+
+Engine = Literal["auto", "numpy", "compiled"]
+
+# In nanoseconds of NumPy work, roughly. A block is compiled once it has cost about what compiling would.
+_COMPILE_AFTER = 30_000_000
+
+
+class Runner(Protocol):
+    def run(self, arith: Any, inputs: Sequence[Array]) -> list[Array]: ...
+
+
+def numpy_cost(routine: Routine) -> int:
+    cost = 0
+    for op in routine.steps:
+        elements = sum(value.size for value in op.outputs + op.operands[:1])
+        per_mac = (
+            0.05
+            if op.macs and op.operands[0].dtype.is_int
+            else 1
+            if op.operands and op.operands[0].dtype.bits == 32
+            else 5
+        )
+        cost += 15_000 + (0 if op.is_view else 3 * elements + int(per_mac * op.macs))
+    return cost
+
+
+class Interpreter:
+    """Runs one graph, and keeps its variables between runs.
+
+    `engine` is "numpy", "compiled", or "auto" to compile when that pays; all give the same bits.
+    `threads` defaults to the cores available. `precise` computes floats in fp64.
+    """
+
+    def __init__(
+        self,
+        graph: Source,
+        level: str = "8k",
+        *,
+        precise: bool = False,
+        engine: Engine = "auto",
+        threads: int | None = None,
+        target: str = "native",
+    ) -> None:
+        if engine not in ("auto", "numpy", "compiled"):
+            raise InputError(f"unknown engine {engine!r}; expected 'auto', 'numpy' or 'compiled'")
+        if threads is not None and threads < 1:
+            raise InputError(f"threads is {threads}; expected at least 1")
+        self.graph = load(graph)
+        self.program = analyse(self.graph, level_named(level))
+        raise_for(self.program.findings)
+        self.inputs = self.program.main.inputs
+        self.outputs = self.program.main.outputs
+        self.precise, self.engine, self.target = precise, engine, target
+        self.threads = threads or available_cores()
+        self._unsigned = read_as_unsigned(self.program.main)
+        self._runners: dict[tuple[str, tuple[Value, ...]], Runner] = {}
+        self._costs = {region: numpy_cost(routine) for region, routine in self.program.routines.items()}
+        self._spent = dict.fromkeys(self._costs, 0)
+        self._lock = threading.RLock()
+        self.reset_variables()
+
+    @cached_property
+    def tensors(self) -> dict[str, Value]:
+        """Every tensor that `run` can return. One in an inner block is `region/name` if its name is taken."""
+        found: dict[str, Value] = {}
+        taken = Names()
+        for region, routine in self.program.routines.items():
+            written = {*routine.inputs, *(value for op in routine.steps for value in op.outputs)}
+            for name, value in routine.values.items():
+                if value.dtype is not SHAPE and (value in written or value in self.program.constants):
+                    found[taken.fresh(f"{region}/{name}" if name in found else name)] = value
+        return found
+
+    def run(self, inputs: Inputs = (), outputs: Iterable[str] | None = None) -> dict[str, Array]:
+        """The graph's outputs by name or, given `outputs`, any of `tensors`.
+
+        A tensor of an inner block has its last value, and is left out if that block did not run.
+        """
+        return {name: public(array, value.dtype) for name, (value, array) in self.run_stored(inputs, outputs).items()}
+
+    def run_stored(self, inputs: Inputs = (), outputs: Iterable[str] | None = None) -> dict[str, tuple[Value, Array]]:
+        """As `run`, with each tensor's declaration, and bf16 and fp8 left as their bits."""
+        wanted = {value.name: value for value in self.outputs} if outputs is None else self._named(outputs)
+        stored = [
+            accept(given, value, "input", unsigned=value in self._unsigned, precise=self.precise)
+            for given, value in zip(by_position(self.inputs, inputs), self.inputs)
+        ]
+        with self._lock, np.errstate(all="ignore"):
+            try:
+                machine = self._execute(stored, wanted.values())
+            except MemoryError:
+                raise Unsupported("the graph needs more memory than this machine has") from None
+            self._variables = machine.variables
+            return {
+                name: (value, np.array(machine.seen[value], order="C"))
+                for name, value in wanted.items()
+                if value in machine.seen
+            }
+
+    @property
+    def variables(self) -> dict[str, Array]:
+        """A copy of each variable that has a value."""
+        declared = {value.name: value for value in self.graph.variables}
+        return {name: public(np.array(array), declared[name].dtype) for name, array in self._variables.items()}
+
+    def get_variable(self, name: str) -> Array:
+        value = self._variable(name)
+        if value.name not in self._variables:
+            raise InputError(f"variable {name!r} has no value yet")
+        return public(np.array(self._variables[value.name]), value.dtype)
+
+    def set_variable(self, name: str, array: Any) -> None:
+        value = self._variable(name)
+        with self._lock:
+            self._variables[value.name] = np.array(accept(array, value, "variable", precise=self.precise))
+
+    def reset_variables(self) -> None:
+        """Return every variable to its initial value."""
+        with self._lock:
+            self._variables = {
+                value.name: self._held(value.stored(), value) for value in self.graph.variables if value.data
+            }
+
+    def _variable(self, name: str) -> Value:
+        declared = self.graph.variables
+        for value in [v for v in declared if v.name == name] + [v for v in declared if v.label == name]:
+            return value
+        raise InputError(f"no variable is named {name!r}; the graph's are {listing(value.name for value in declared)}")
+
+    def _named(self, names: Iterable[str]) -> dict[str, Value]:
+        names = [names] if isinstance(names, str) else list(names)
+        if unknown := [name for name in names if name not in self.tensors]:
+            raise InputError(
+                f"no tensor is named {listing(unknown)}; the outputs are {listing(v.name for v in self.outputs)}"
+            )
+        return {name: self.tensors[name] for name in names}
+
+    def _held(self, stored: Array, value: Value) -> Array:
+        return widen(stored, value.dtype) if self.precise else stored
+
+    def _constant(self, value: Value) -> Array:
+        return self._held(self.program.constants[value], value)
+
+    def _execute(self, inputs: list[Array], wanted: Iterable[Value]) -> "_Run":
+        machine = _Run(self, wanted, self.engine)
+        try:
+            machine.call(self.graph.main.region, inputs)
+        except Recheck:
+            # Fused code knows only that some check tripped. One operator at a time, the run finds which, and where.
+            machine = _Run(self, wanted, "numpy")
+            machine.call(self.graph.main.region, inputs)
+        return machine
+
+    def _runner(self, region: str, wanted: list[Value], engine: Engine) -> Runner:
+        self._spent[region] += self._costs[region]
+        if engine == "auto":
+            engine = "compiled" if self._spent[region] > _COMPILE_AFTER else "numpy"
+        key = (engine + region, tuple(wanted))
+        if key not in self._runners:
+            if len(self._runners) > 8 * len(self._costs):  # each holds memory, and callers may keep asking for new sets
+                self._runners.clear()
+            routine = self.program.routines[region]
+            if engine == "numpy":
+                self._runners[key] = Stepwise(routine, wanted, self._constant)
+            else:
+                from tosakit.runtime.plan import Plan
+
+                self._runners[key] = Plan(routine, wanted, self._constant, self.precise, self.threads, self.target)
+        return self._runners[key]
+
+
+class _Run(Machine):
+    """One run of a graph. Variables change here, and in the interpreter only once the run has succeeded."""
+
+    def __init__(self, interpreter: Interpreter, wanted: Iterable[Value], engine: Engine) -> None:
+        super().__init__(interpreter.precise)
+        self.interpreter = interpreter
+        self.engine = engine
+        self.variables = dict(interpreter._variables)
+        self.wanted = list(wanted)
+        self.seen: dict[Value, Array] = {}
+
+    def call(self, region: str, inputs: Sequence[Array]) -> list[Array]:
+        routine = self.interpreter.program.routines[region]
+        watched = [value for value in self.wanted if routine.values.get(value.name) is value]
+        results = self.interpreter._runner(region, routine.outputs + watched, self.engine).run(self, inputs)
+        if region != self.interpreter.graph.main.region:
+            results = [np.array(result) for result in results]  # the block's memory is reused when it next runs
+        self.seen.update(zip(watched, results[len(routine.outputs) :]))
+        return results[: len(routine.outputs)]
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run(graph: Source, inputs: Inputs = (), level: str = "8k", *, precise: bool = False) -> dict[str, Array]:
+    """Load, check and run a graph once."""
+    return Interpreter(graph, level, precise=precise).run(inputs)

@@ -1,0 +1,41 @@
+"""Running a block one operator at a time with NumPy. This path defines the results and reports every failure."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tosakit.checker import Routine
+from tosakit.graph import Value
+from tosakit.numerics.arithmetic import Arithmetic
+from tosakit.numerics.dtypes import Array
+from tosakit.ops import Operator
+
+
+class Recheck(Exception):
+    """A compiled plan cannot vouch for its result, so the run must be repeated on this path."""
+
+
+def last_uses(uses: Sequence[Iterable[Value]], kept: Iterable[Value]) -> list[list[Value]]:
+    """For each step, given the values that it touches, those that no later step does."""
+    seen = set(kept)
+    released = []
+    for values in reversed(uses):
+        released.append([value for value in dict.fromkeys(values) if value not in seen])
+        seen.update(released[-1])
+    return released[::-1]
+
+
+class Stepwise:
+    def __init__(self, routine: Routine, wanted: list[Value], constant: Callable[[Value], Array]) -> None:
+        self.inputs = routine.inputs
+        self.wanted = wanted
+        self.constant = constant
+        released = last_uses([op.operands + op.outputs for op in routine.steps], wanted)
+        self.steps: list[tuple[Operator, list[Value]]] = list(zip(routine.steps, released))
+
+    def run(self, arith: Arithmetic, inputs: Sequence[Array]) -> list[Array]:
+        held = dict(zip(self.inputs, inputs))
+        for op, released in self.steps:
+            operands = [held[value] if value in held else self.constant(value) for value in op.operands]
+            held.update(zip(op.outputs, op.run(arith, operands)))
+            for value in released:
+                held.pop(value, None)
+        return [held[value] if value in held else self.constant(value) for value in self.wanted]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tosakit.errors import InputError, raise_for
+from tosakit.errors import InputError, listing, raise_for
 from tosakit.graph import Block, Graph, Names, Node, Value
 from tosakit.numerics import floats
 from tosakit.numerics.conversion import as_array, to_stored
@@ -48,7 +48,7 @@ class Builder:
 
     def __init__(self, version: Version | tuple[int, ...] = (1, 0, 0)) -> None:
         self.block = Block("main", "main")
-        self.graph = Graph(Version(*version), [self.block])  # type: ignore[arg-type]
+        self.graph = Graph(Version(*version), [self.block])
         self.location = ""  # recorded on the operators that follow
         self._names = Names()
         self._scope: set[Value] = set()
@@ -94,7 +94,12 @@ class Builder:
 
     def op(self, op: str, inputs: Sequence[Value], out_type: Type | None = None, **attributes: Any) -> list[Value]:
         """Any operator by its name in the specification, with the operands and attributes given there."""
+        if op not in OPERATORS:
+            raise InputError(f"no operator is named {op!r}")
         definition = OPERATORS[op]
+        known = [field.name for field in definition.attribute_fields]
+        if unknown := [name for name in attributes if name not in known]:
+            raise InputError(f"{op} has no attribute {listing(unknown)}; it has {listing(known)}")
         dtype = definition.result_type(inputs, attributes) if out_type is None else dtype_named(out_type)
         outputs = [Value(self._names.fresh(op.lower()), dtype, ()) for _ in definition.output_fields]
         return self._append(op, inputs, outputs, attributes)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tosakit.errors import Finding, RuleError, Status, Unsupported, status_of
+from tosakit.errors import Finding, InputError, RuleError, Status, Unsupported, status_of
 from tosakit.graph import Block, Graph, Node, Value
 from tosakit.numerics.arithmetic import Arithmetic
 from tosakit.numerics.dtypes import SHAPE, Array
@@ -16,7 +16,7 @@ from tosakit.ops import OPERATORS, Operator
 from tosakit.ops.checking import Abandon, Check, Signature
 from tosakit.ops.data import Const
 from tosakit.ops.fields import Region
-from tosakit.target import EXTENSIONS, LEVEL_8K, PROFILES, V1_0, V1_1, Level, features_named, level_named
+from tosakit.target import EXTENSIONS, LEVEL_8K, LEVEL_NONE, PROFILES, V1_0, V1_1, Level, features_named, level_named
 
 _LARGEST_FOLDED = 1 << 24  # elements or MACs; larger constant work is left to the run
 
@@ -37,7 +37,8 @@ class Program:
     constants: dict[Value, Array]
     beyond_8k: dict[Node, list[str]]
     routines: dict[str, Routine] = field(default_factory=dict)  # by region
-    operators: list[Operator] = field(default_factory=list)  # all that passed their checks
+    operators: list[Operator] = field(default_factory=list)  # all whose rules could be applied to the end
+    faulty: set[Operator] = field(default_factory=set)  # those of them that break one
 
     @property
     def main(self) -> Routine:
@@ -62,8 +63,7 @@ def check(
     """Find everything that can be known without input data. By default every profile and extension is allowed."""
     allowed = features_named(profiles, PROFILES), features_named(extensions, EXTENSIONS)
     program = analyse(graph, level_named(level))
-    if not program.findings:
-        _run_constant_steps(program)
+    _run_constant_steps(program)
     return report(program, *allowed)
 
 
@@ -75,7 +75,7 @@ def report(program: Program, profiles: frozenset[str], extensions: frozenset[str
         if not op.row.profiles & profiles:
             outside.error_if(True, "target.profile", "needs profile {}", " or ".join(sorted(op.row.profiles)))
         for extension in sorted(op.extensions - extensions):
-            why = f", as {' and '.join(op.dynamic_operands)} is not a constant" if extension == "EXT-DYNAMIC" else ""
+            why = f", or a CONST for {' and '.join(op.dynamic_operands)}" if extension == "EXT-DYNAMIC" else ""
             outside.error_if(True, "target.extension", "needs {}{}", extension, why)
         for feature in op.extensions | (op.row.profiles if len(op.row.profiles) == 1 else frozenset()):
             causes.setdefault(feature, []).append(op.node)
@@ -91,17 +91,25 @@ def report(program: Program, profiles: frozenset[str], extensions: frozenset[str
 def analyse(graph: Graph, level: Level) -> Program:
     if graph.version.series not in (V1_0, V1_1):
         raise Unsupported(f"the graph is TOSA {graph.version}; tosakit reads 1.0 and 1.1")
-    scopes = {block.region: {value.name: value for value in block.values} for block in graph.blocks}
+    if not graph.blocks:
+        raise InputError("the graph has no blocks; expected at least the main one")
+    blocks: dict[str, Block] = {}
+    for block in graph.blocks:
+        blocks.setdefault(block.region, block)
+    scopes = {region: {value.name: value for value in block.values} for region, block in blocks.items()}
     signatures = {
         block.region: Signature(*([scopes[block.region][name] for name in names if name in scopes[block.region]]
                                   for names in (block.inputs, block.outputs)))
-        for block in graph.blocks
+        for block in blocks.values()
     }  # fmt: skip
     check = Check(graph.version, level, signatures, {value.name: value for value in reversed(graph.variables)})
     program = Program(graph, check.findings, check.constants, check.beyond_8k)
     for value in graph.variables:
         _check_node(program, check, Node("VARIABLE", [], [value.name]), [], [value])
     for block in graph.blocks:
+        if blocks[block.region] is not block:
+            check.findings.append(Finding(Status.ERROR, "graph.region-twice", f"two blocks are named {block.region!r}"))
+            continue
         check.always_runs = block is graph.main
         scope = scopes[block.region]
         steps = list(_check_block(program, check, block, scope))
@@ -175,24 +183,34 @@ def _in_order(block: Block, writers: dict[str, Node | None], check: Check) -> It
                 yield node
 
 
-def _check_tensor(check: Check, value: Value) -> bool:
+def _usable(value: Value) -> bool:
+    """Whether operators' rules can be applied to it. If not, `_check_tensor` has a finding that says why."""
     if value.dtype is SHAPE:
-        return True
+        return len(value.shape) == 1 and value.size >= 0
+    return len(value.shape) <= LEVEL_NONE.max_rank and min(value.shape, default=1) >= 1
+
+
+def _check_tensor(check: Check, value: Value) -> None:
     shape = value.shape
+    if value.dtype is SHAPE:
+        message = "the shape value {!r} is declared as {}; expected a single length of 0 or more"
+        check.error_if(not _usable(value), "graph.shape-rank", message, value.name, list(shape))
+        return
     if shape and min(shape) < 1:
         if -1 in shape and check.version.series > V1_0:
             raise Unsupported(f"{value.name!r} has the dynamic shape {list(shape)}; tosakit needs static shapes")
         check.error_if(
             True, "graph.dimension-range", "{!r} has shape {}; each must be at least 1", value.name, list(shape)
         )
-        return False
+        return
     if len(shape) > LEVEL_8K.max_rank:
         check.over_limit(Status.UNPREDICTABLE, len(shape), "max_rank", f"the rank of {value.name!r}", "graph.")
+    if len(shape) > LEVEL_NONE.max_rank:
+        return
     size = value.size * max(value.dtype.bits // 8, 1)
     if size.bit_length() > LEVEL_8K.max_log2_size:
         what = f"the number of bits in the size of {value.name!r} ({size} bytes)"
         check.over_limit(Status.UNPREDICTABLE, size.bit_length(), "max_log2_size", what, "graph.")
-    return True
 
 
 def _check_node(
@@ -204,8 +222,11 @@ def _check_node(
             raise Unsupported(f"the graph uses {node.op}, an operator of TOSA 1.1 that tosakit lacks")
         check.error_if(True, "graph.unknown-operator", "TOSA {} has no such operator", check.version)
         return None
-    usable = all([_check_tensor(check, value) for value in outputs])  # noqa: C419  (report every output)
-    if not usable or any(value.dtype is not SHAPE and min(value.shape, default=1) < 1 for value in inputs):
+    before = len(check.findings)
+    for value in outputs:
+        _check_tensor(check, value)
+    # An impossible output is often a symptom, so go on to look for the cause if there are inputs to work from.
+    if not all(map(_usable, inputs or outputs)):
         return None
     op = OPERATORS[node.op](node, inputs, outputs)
     with contextlib.suppress(Abandon):
@@ -215,6 +236,8 @@ def _check_node(
                     True, "output-shape", "{!r} has shape {}; expected {}", value.name, list(value.shape), list(shape)
                 )
         program.operators.append(op)
+        if len(check.findings) > before:
+            program.faulty.add(op)
         return op
     return None
 
@@ -239,12 +262,19 @@ def _check_nesting(program: Program, check: Check) -> None:
         regions = {region for _, region in callers}
 
 
+def _work(op: Operator) -> int:
+    elements = sum(value.size for value in op.outputs)
+    if window := getattr(op, "window", None):  # a pool's kernel may be huge although its tensors are tiny
+        return elements + window.taps * (elements + 1000) + op.macs
+    return elements + op.macs
+
+
 def _run_constant_steps(program: Program) -> None:
     """Find the REQUIREs that fail in operators whose operands are all constant."""
     known = dict(program.constants)
     for op in program.main.steps:
-        small = op.macs + sum(value.size for value in op.outputs) <= _LARGEST_FOLDED
-        if op.pure and small and all(value in known for value in op.operands):
+        constant = op.pure and all(value in known for value in op.operands)
+        if constant and op not in program.faulty and _work(op) <= _LARGEST_FOLDED:
             try:
                 with np.errstate(all="ignore"):
                     known.update(zip(op.outputs, op.run(Arithmetic(), [known[value] for value in op.operands])))

@@ -19,6 +19,10 @@ OPERATORS: dict[str, type["Operator"]] = {}
 _CONSTANTS = Arithmetic()
 
 
+class _OperandViolation(Violation):
+    """A violation by one operand alone, which its message names."""
+
+
 class Operator:
     """A subclass states an operator once; an instance is one checked use of it.
 
@@ -108,7 +112,8 @@ class Operator:
             arguments.append(array)
         for index, rule in self._run_time_rules:
             unread = self.moves_data or self.operand_fields[index].stored
-            rule(self, arith, arith.read(stored[index], self.operands[index].dtype) if unread else arguments[index])
+            values = arith.read(stored[index], self.operands[index].dtype) if unread else arguments[index]
+            self._apply(rule, arith, values, self.operands[index])
         return arguments
 
     def run(self, arith: Arithmetic, stored: Sequence[Values]) -> list[Values]:
@@ -129,6 +134,7 @@ class Operator:
         check.node = self.node
         inputs = self._bind(check, "input", self.input_fields, self.inputs)
         outputs = self._bind(check, "output", self.output_fields, self.outputs)
+        self._check_attribute_kinds(check)
         usable = self._check_types(check, inputs + outputs)
         usable &= self._check_dims(check, inputs)
         if not self._check_attributes(check) or not usable:
@@ -141,7 +147,11 @@ class Operator:
             else:
                 self.operands.append(value)
                 self.operand_fields.append(field)
-        shapes = self.infer(check)
+        try:
+            shapes = self.infer(check)
+        except Abandon:
+            self._check_constant_operands(check)
+            raise
         self._check_constant_operands(check)
         return shapes if isinstance(shapes, list) else [shapes]
 
@@ -152,9 +162,9 @@ class Operator:
         single = len(declared) - many
         if len(values) < single or (len(values) > single and not many):
             names = ", ".join(field.name + "..." * field.many for field in declared)
-            check.stop_if(
-                True, f"{side}-count", "has {} {}s; expected {} ({})", len(values), side, len(declared), names
-            )
+            wanted = f"{'at least ' * many}{single} ({names})" if declared else "none"
+            found = f"{len(values)} {side}{'s' * (len(values) != 1)}"
+            check.stop_if(True, f"{side}-count", "has {}; expected {}", found, wanted)
         pairs = list(zip(declared[:single], values))
         for field, value in pairs:
             setattr(self, field.name, value)
@@ -165,35 +175,34 @@ class Operator:
         return pairs
 
     def _check_types(self, check: Check, pairs: list[tuple[Operand[Any], Value]]) -> bool:
-        bound: dict[str, DType | None] = {"Acc": self.node.attributes.get("acc_type")}
-        consistent = True
+        bound: dict[str, DType | None] = {}
+        if "Acc" in self._bound_columns:
+            bound["Acc"] = self.node.attributes.get("acc_type")
+        wanted = []
         for field, value in pairs:
-            if field.type is None:
-                consistent &= value.dtype is not SHAPE
-            else:
-                expected = bound.setdefault(field.type, value.dtype) if isinstance(field.type, str) else field.type
-                consistent &= value.dtype is expected
+            expected = bound.setdefault(field.type, value.dtype) if isinstance(field.type, str) else field.type
+            if value.dtype is not expected if expected else value.dtype is SHAPE:
+                wanted.append(f"{field.name} {value.name!r} to be {expected or 'a tensor'}")
         key = tuple([bound.get(column) for column in self._bound_columns])
-        rows = self._rows.get(key, []) if consistent else []
+        rows = self._rows.get(key, []) if not wanted else []
         for row in rows:
             if row.since <= check.version.series:
                 self.row = row
                 return True
-        if not pairs and self.input_fields and self.input_fields[-1].many:
-            return True
         found = [f"{field.name} {value.dtype}" for field, value in pairs[:12]]
-        found += [f"acc_type {bound['Acc']}"] * ("Acc" in self._bound_columns)
+        found += [f"acc_type {bound.get('Acc') or 'unset'}"] * ("Acc" in bound)
         if check.version.series > V1_0 and any(value.dtype is I64 for _, value in pairs):
             raise Unsupported(f"{self.name} with {', '.join(found)} needs parts of TOSA 1.1 that tosakit lacks")
         if rows:
             advice = "they need TOSA {}.{}, and the graph is stamped {}".format(*rows[0].since, check.version)
-        elif not consistent:
-            wanted = [f"{field.name} {bound.get(str(field.type), field.type) or 'a tensor'}" for field, _ in pairs[:12]]
-            advice = "expected " + ", ".join(want for want, got in zip(wanted, found) if want != got)
+        elif wanted:
+            advice = "expected " + ", ".join(wanted[:12])
         else:
             legal = [row for row, since in self._rows.items() if since[-1].since <= check.version.series]
             near = [row for row in legal if row[0] is key[0]] or legal
-            advice = f"expected {'/'.join(self._bound_columns)} to be " + ", ".join("/".join(map(str, r)) for r in near)
+            names = {field.type: field.name for field, _ in reversed(pairs)} | {"Acc": "acc_type"}
+            subject = "/".join(names.get(column, column) for column in self._bound_columns)
+            advice = f"expected {subject} to be " + " or ".join("/".join(map(str, row)) for row in near)
         check.error_if(True, "types", "unsupported types ({}); {}", ", ".join(found), advice)
         return False
 
@@ -215,13 +224,25 @@ class Operator:
                     )
         return len(check.findings) == before
 
+    def _check_attribute_kinds(self, check: Check) -> None:
+        """Files always pass this; a graph made in Python may not."""
+        usable = True
+        for field in self.attribute_fields:
+            if not field.accepts(value := self.node.attributes.get(field.name, field.default)):
+                check.error_if(
+                    True, "attribute-type", "{} is {!r:.60}; expected {}", field.name, value, field.described
+                )
+                usable = False
+        if not usable:
+            raise Abandon
+
     def _check_attributes(self, check: Check) -> bool:
         usable = True
         for field in self.attribute_fields:
             name = field.name
             value = self.node.attributes.get(name, field.default)
             if isinstance(field, fields.Ints):
-                value = tuple(value)
+                value = tuple(map(int, value))
                 wrong_length = field.length not in (None, len(value))
                 too_small = field.at_least is not None and min(value, default=field.at_least) < field.at_least
                 check.error_if(
@@ -259,17 +280,23 @@ class Operator:
                 self._run_time_rules.append((index, field.rule))
                 continue
             try:
-                field.rule(
-                    self, _CONSTANTS, _CONSTANTS.read(array.reshape(()) if array.size == 1 else array, value.dtype)
-                )
+                values = _CONSTANTS.read(array.reshape(()) if array.size == 1 else array, value.dtype)
+                self._apply(field.rule, _CONSTANTS, values, value)
             except Violation as violation:
                 self.doomed = self._finding(violation)
                 if check.always_runs or violation.status is Status.ERROR:
                     check.findings.append(self.doomed)
 
+    def _apply(self, rule: OperandRule, arith: Arithmetic, values: Values, operand: Value) -> None:
+        try:
+            rule(self, arith, values)
+        except Violation as found:
+            message = f"{found.message}, reading {operand.name!r}"
+            raise _OperandViolation(found.rule, message, found.hint, found.status) from None
+
     def _finding(self, violation: Violation) -> Finding:
         message = violation.message
-        if violation.status is Status.UNPREDICTABLE and self.operands:
+        if self.operands and not isinstance(violation, _OperandViolation):
             named = [repr(value.name) for value, field in zip(self.operands, self.operand_fields) if not field.constant]
             message += f", reading {' and '.join(named)}"
         return finding_at(self.node, violation.status, violation.rule, message, violation.hint)

@@ -23,7 +23,7 @@ class Signature(NamedTuple):
 
 def finding_at(node: Node, status: Status, rule: str, message: str, hint: str = "") -> Finding:
     """A finding about a node. A rule id without a dot is one of the node's operator."""
-    tensor = node.outputs[0] if node.outputs else node.attributes.get("name", "")
+    tensor = node.outputs[0] if node.outputs else str(node.attributes.get("name", ""))
     rule = rule if "." in rule else f"{node.op}.{rule}"
     return Finding(status, rule, message, node.op, tensor, node.location, hint)
 

@@ -1,6 +1,9 @@
 """Operators that reach outside their operands: control flow, variables and CUSTOM."""
 
-from collections.abc import Callable, Sequence
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -16,6 +19,9 @@ from tosakit.ops.rows import ANY, each, row
 
 CustomFunction = Callable[[list[Array], bytes], Sequence[Array] | Array]
 _CUSTOM_FUNCTIONS: dict[tuple[str, str], CustomFunction] = {}
+
+_FRAMES_PER_BLOCK = 16
+_STACK_LOCK = threading.Lock()
 
 
 def register_custom(domain_name: str, operator_name: str, function: CustomFunction) -> None:
@@ -69,6 +75,18 @@ class Custom(Impure, name="CUSTOM"):
         return stored
 
 
+@contextmanager
+def _room_for_block() -> Iterator[None]:
+    """Level none allows deeper nesting than Python's recursion limit does, so each block brings its own frames."""
+    with _STACK_LOCK:
+        sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_BLOCK)
+    try:
+        yield
+    finally:
+        with _STACK_LOCK:
+            sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES_PER_BLOCK)
+
+
 class ControlFlow(Impure):
     types = (row(needs="EXT-CONTROLFLOW"),)
 
@@ -105,7 +123,8 @@ class CondIf(ControlFlow, name="COND_IF"):
         return [value.shape for value in self.outputs]
 
     def evaluate(self, machine: Machine, condition: Array, *inputs: Array) -> list[Array]:
-        return machine.call(self.then_graph if condition.item() else self.else_graph, inputs)
+        with _room_for_block():
+            return machine.call(self.then_graph if condition.item() else self.else_graph, inputs)
 
 
 class WhileLoop(ControlFlow, name="WHILE_LOOP"):
@@ -127,8 +146,9 @@ class WhileLoop(ControlFlow, name="WHILE_LOOP"):
 
     def evaluate(self, machine: Machine, *inputs: Array) -> list[Array]:
         state = list(inputs)
-        while machine.call(self.cond_graph, state)[0].item():
-            state = machine.call(self.body_graph, state)
+        with _room_for_block():
+            while machine.call(self.cond_graph, state)[0].item():
+                state = machine.call(self.body_graph, state)
         return state
 
 
@@ -143,6 +163,8 @@ class Variable(Impure, name="VARIABLE"):
         found = len(value.data or b"")
         message = "the initial value has {} bytes; {} needs {}"
         check.require(self, not 0 < found < value.nbytes, "initial-value", message, found, value, value.nbytes)
+        message = "variables are declared in the graph's list of them, not by an operator of a block"
+        check.stop_if(value.name not in check.variables, "in-block", message)
         check.require(self, check.variables[value.name] is value, "declared-twice", "the variable is declared twice")
         return value.shape
 
@@ -152,7 +174,7 @@ class VariableAccess(Impure):
 
     @property
     def variable(self) -> str:
-        return self.node.attributes.get("name", "")
+        return str(self.node.attributes.get("name", ""))
 
     def infer(self, check: Check) -> list[Shape]:
         (value,), declared = self.inputs + self.outputs, check.variables.get(self.variable)

@@ -107,7 +107,10 @@ class Rescale(Operator, name="RESCALE"):
             message = "an {} input cannot give an unsigned output; rescale to a signed {} first"
             check.error_if(source.bits > 16, "unsigned-output-from-wide", message, source, target)
         wanted = I32 if self.scale32 else I16
-        check.stop_if(found is not wanted, "multiplier-type", "multiplier is {}; scale32 asks for {}", found, wanted)
+        message = "multiplier is {}; expected {} {} scale32"
+        check.stop_if(
+            found is not wanted, "multiplier-type", message, found, wanted, "with" if self.scale32 else "without"
+        )
         check.stop_if(
             self.per_channel and not shape, "per-channel-rank", "per_channel needs an input of rank 1 or more"
         )

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import numpy as np
+
 from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import I8, SHAPE, Array, DType, Shape
@@ -83,27 +85,40 @@ class Attribute(Field[T]):
     """Attributes are declared in the order of their fields in files."""
 
     default: Any = None
+    kinds: tuple[type, ...] = (object,)  # what a node may hold
+    described = ""
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, self.kinds)
 
 
 class Int(Attribute[int]):
     default = 0
+    kinds, described = (int, np.integer), "an integer"
 
 
 class Flag(Attribute[bool]):
     default = False
+    kinds, described = (int, np.bool_), "true or false"
 
 
 class Ints(Attribute[Shape]):
     default = ()
+    described = "a list of integers"
 
     def __init__(self, length: int | None = None, *, at_least: int | None = None, level: str = "") -> None:
         self.length, self.at_least, self.level = length, at_least, level
+
+    def accepts(self, value: Any) -> bool:
+        is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+        return is_list and all(isinstance(item, Int.kinds) for item in value)
 
 
 class Choice(Attribute[str]):
     """An enumeration. In files 0 is UNKNOWN and `choices` count from 1."""
 
     default = "UNKNOWN"
+    kinds, described = (str, int), "a name"  # a file may hold a number that has none
 
     def __init__(self, *choices: str) -> None:
         self.choices = choices
@@ -119,9 +134,12 @@ class NanMode(Choice):
 class AccumulatorType(Attribute[DType]):
     """Fills the type table's Acc column."""
 
+    kinds, described = (DType, type(None)), "an element type"
+
 
 class Text(Attribute[str]):
     default = ""
+    kinds, described = (str,), "a string"
 
 
 class Region(Text):
@@ -130,9 +148,11 @@ class Region(Text):
 
 class Blob(Attribute[bytes]):
     default = b""
+    kinds, described = (bytes, bytearray, memoryview), "bytes"
 
 
 class Element(Attribute[Array]):
     """One element of the first input's type: packed bytes in the node, a stored array on the operator."""
 
     default = b""
+    kinds, described = Blob.kinds, "packed bytes"

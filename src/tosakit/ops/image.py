@@ -23,7 +23,10 @@ class Resize(Operator, name="RESIZE"):
     def infer(self, check: Check) -> Shape:
         source, target = self.input.dtype, self.output.dtype
         widens = source.is_int and self.mode == "BILINEAR"
-        check.error_if(widens == (source is target), "mode-type", "{} cannot take {} to {}", self.mode, source, target)
+        message = "{} cannot take {} to {}; it " + (
+            "widens int8 to int32, int16 to int48" if widens else "keeps the type"
+        )
+        check.error_if(widens == (source is target), "mode-type", message, self.mode, source, target)
         check.stop_if(min(self.scale) < 1, "scale-range", "scale is {}; each must be at least 1", list(self.scale))
         batch, height, width, channels = self.input.shape
         return batch, self._length(check, 0, "y", height), self._length(check, 1, "x", width), channels
@@ -37,12 +40,16 @@ class Resize(Operator, name="RESIZE"):
         check.error_if(not -n <= offset < 16 * n, "offset-range", message, name, "offset", offset, -n, 16 * n - 1)
         check.error_if(not -16 * n <= border < n, "border-range", message, name, "border", border, -16 * n, n - 1)
         span = (size - 1) * n - offset + border
-        check.stop_if(
-            span % d, "inexact-scale", "the {} span {} is not a multiple of the denominator {}", name, span, d
-        )
+        message = "in {}, (size {} - 1) * numerator {} - offset {} + border {} is {}, not a multiple of denominator {}"
+        check.stop_if(span % d, "inexact-scale", message, name, size, n, offset, border, span, d)
         length = span // d + 1
         check.error_if(
-            max(size, length) >= 16384, "image-size", "{} goes from {} to {}; the most is 16383", name, size, length
+            max(size, length) >= 16384,
+            "image-size",
+            "the {} size goes from {} to {}; the most is 16383",
+            name,
+            size,
+            length,
         )
         return length
 

@@ -127,6 +127,8 @@ class Tile(Layout, name="TILE"):
 
     def infer(self, check: Check) -> Shape:
         self.check_length(check, "multiples")
+        times = list(self.multiples)
+        check.stop_if(min(times) < 1, "multiples-range", "multiples is {}; each must be at least 1", times)
         return tuple(size * times for size, times in zip(self.input1.shape, self.multiples))
 
     def evaluate(self, arith: Arithmetic, x: Array) -> Values:

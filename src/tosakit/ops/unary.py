@@ -82,12 +82,12 @@ class Exp(Function, name="EXP"):
 
 
 class Log(Function, name="LOG"):
-    function = staticmethod(lambda _, x: np.log(x))
+    function = staticmethod(lambda arith, x: np.log(x))
 
 
 class Sin(Function, name="SIN"):
-    function = staticmethod(lambda _, x: np.sin(x))
+    function = staticmethod(lambda arith, x: np.sin(x))
 
 
 class Cos(Function, name="COS"):
-    function = staticmethod(lambda _, x: np.cos(x))
+    function = staticmethod(lambda arith, x: np.cos(x))

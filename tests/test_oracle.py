@@ -178,6 +178,14 @@ def test_rescale_overflows_on_adding_the_zero_point(zero_point, predictable):
     assert compare(draw.finish(y)) == predictable
 
 
+@pytest.mark.parametrize("shift", [2, 17, 31])
+@pytest.mark.parametrize(("end", "step", "predictable"), [(-1, -1, False), (-1, 0, True), (1, -1, True), (1, 0, False)])
+def test_rescale_at_the_ends_of_the_range_that_its_shift_allows(shift, end, step, predictable):
+    draw = Draw(seeded(shift))
+    x = draw.input([0, end * 2 ** (shift - 1) + step], I32)
+    assert compare(draw.finish(draw.builder.rescale(x, I32, I32.max, shift))) == predictable
+
+
 @pytest.mark.parametrize("shift", [30, 31, 32, 33, 40])
 def test_double_rounding_on_both_sides_of_a_half(shift):
     draw = Draw(seeded(shift))

@@ -72,7 +72,8 @@ class Draw:
         return self.pick(_NEAR_VECTOR_WIDTHS) if self.chance(0.7) else self.between(1, 40)
 
     def shape(self, lowest_rank=0, rank=None):
-        rank = self.between(lowest_rank, 6) if rank is None else rank
+        if rank is None:
+            rank = self.between(max(lowest_rank, 1) if self.scale >= 10 else lowest_rank, 6)
         if rank == 0:
             return ()
         shape = [self.between(1, 4) for _ in range(rank - 1)] + [self.channels()]

@@ -19,7 +19,7 @@ from tosakit.numerics.window import Window
 
 Values = Any  # an array, a scalar or a symbolic stand-in
 Combine = Callable[[Sequence[Values], Sequence[Values]], Sequence[Values]]
-Piece = tuple[Callable[[Array], Array], Array]  # selects a view of the result; the stored elements that go there
+Piece = tuple[Callable[[Values], Values], Array]  # selects a view of the result; the stored elements that go there
 
 
 class Weights(NamedTuple):

@@ -14,8 +14,8 @@ def round_to(values: Array, dtype: DType) -> Array:
         return values.astype(np.float16).astype(np.float32)
     if dtype is BF16 and values.dtype == np.float32:
         bits = values.view(np.uint32)
-        rounded = np.asarray((bits + (0x7FFF + ((bits >> 16) & 1))) & 0xFFFF0000).view(np.float32)
-        return np.where(values != values, np.float32("nan"), rounded)
+        upper = np.asarray((bits + (0x7FFF + ((bits >> 16) & 1))) & 0xFFFF0000).view(np.float32)
+        return np.where(values != values, np.float32("nan"), upper)
     wide = values.astype(np.float64, copy=False)
     unit = np.maximum(np.ldexp(0.5, np.frexp(wide)[1]), dtype.normal_min) * 2.0**-dtype.fraction
     rounded = np.rint(wide / unit) * unit

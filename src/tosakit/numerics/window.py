@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tosakit.numerics.dtypes import Shape
 
@@ -53,7 +53,7 @@ class Axis(NamedTuple):
             if low < high:
                 yield tap, outputs, inputs
 
-    def span(self, outputs: int) -> int:
+    def span(self, outputs: Any) -> Any:
         """How many input positions, padding included, this many neighbouring outputs cover."""
         return (outputs - 1) * self.stride + max(self.taps - 1, 0) * abs(self.step) + 1
 

@@ -33,14 +33,10 @@ def numpy_cost(routine: Routine) -> int:
     cost = 0
     for op in routine.steps:
         elements = sum(value.size for value in op.outputs + op.operands[:1])
-        per_mac = (
-            0.05
-            if op.macs and op.operands[0].dtype.is_int
-            else 1
-            if op.operands and op.operands[0].dtype.bits == 32
-            else 5
-        )
-        cost += 15_000 + (0 if op.is_view else 3 * elements + int(per_mac * op.macs))
+        cost += 15_000 + (0 if op.is_view else 3 * elements)
+        if op.macs:
+            dtype = op.operands[0].dtype
+            cost += op.macs // 20 if dtype.is_int else op.macs if dtype.bits == 32 else 5 * op.macs
     return cost
 
 
@@ -124,13 +120,13 @@ class Interpreter:
         return {name: public(np.array(array), declared[name].dtype) for name, array in self._variables.items()}
 
     def get_variable(self, name: str) -> Array:
-        value = self._variable(name)
+        value = self.variable(name)
         if value.name not in self._variables:
             raise InputError(f"variable {name!r} has no value yet")
         return public(np.array(self._variables[value.name]), value.dtype)
 
     def set_variable(self, name: str, array: Any) -> None:
-        value = self._variable(name)
+        value = self.variable(name)
         with self._lock:
             self._variables[value.name] = np.array(accept(array, value, "variable", precise=self.precise))
 
@@ -141,7 +137,8 @@ class Interpreter:
                 value.name: self._held(value.stored(), value) for value in self.graph.variables if value.data
             }
 
-    def _variable(self, name: str) -> Value:
+    def variable(self, name: str) -> Value:
+        """The declaration of a variable, by its tensor's name or by its name in the source program."""
         declared = self.graph.variables
         for value in [v for v in declared if v.name == name] + [v for v in declared if v.label == name]:
             return value

@@ -1,0 +1,6 @@
+"""Generated machine code. Nothing here knows an operator.
+
+`tracer` runs an operator's body on symbolic values (`expr`) that read tensors through `views`. `jobs` tiles the
+result into tasks, each a few calls of two kernels: `loop`, for any expression, and `dot`. `driver` runs the tasks
+on all threads. Kernels take shapes and constants as arguments, so a network needs only a few.
+"""

@@ -1,0 +1,187 @@
+"""The dot-product kernel: a register tile of pixels by output channels, summed in pseudocode order.
+
+It reads a staged input through a table of pixel offsets and a table of runs, each a stretch of neighbouring
+elements, so it knows nothing of windows. Weights are packed in panels, in the order that it reads them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosakit.kernels import small_floats
+from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, wrap
+from tosakit.kernels.ir import Function
+from tosakit.kernels.targets import Target
+from tosakit.kernels.views import Buffer, View
+from tosakit.numerics.dtypes import FP16, FP32, FP64, I32, I48, DType
+
+_PAIR_SUM = {128: "llvm.x86.sse2.pmadd.wd", 256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}
+
+
+class Tile(NamedTuple):
+    """Everything that the code depends on."""
+
+    weight: DType
+    acc: DType  # for int48, each run is summed in 32 bits and then added in 64
+    has_zero_point: bool
+    pixels: int
+    vectors: int
+    lanes: int
+
+    @classmethod
+    def choose(
+        cls, target: Target, weight: DType, acc: DType, has_zero_point: bool, pixels: int, channels: int
+    ) -> "Tile":
+        lanes = target.lanes // (2 if acc is FP64 else 1)
+        vectors = 1 if channels <= lanes else 2
+        rows = 1 if pixels < 3 else 4 if acc is FP16 else 8 if target.registers > 16 or vectors == 1 else 6
+        return cls(weight, acc, has_zero_point, rows, vectors, lanes)
+
+    @property
+    def channels(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def group(self) -> int:
+        """How many neighbouring input elements one step takes."""
+        return 2 if self.acc.is_int else 1
+
+    @property
+    def input_storage(self) -> np.dtype[Any]:
+        return np.dtype(np.int16) if self.acc.is_int else self.sum_storage
+
+    @property
+    def sum_storage(self) -> np.dtype[Any]:
+        return FP32.storage if self.acc is FP16 else self.acc.storage
+
+    def packing(self, weights: View, buffer: Buffer) -> tuple[View, list[tuple[View, View]]]:
+        """[batch, OC, *taps, IC] packed as [batch, panel, *taps, step, channel, group], and the copies that fill it."""
+        batch, channels, *taps, depth = weights.shape
+        shape = (batch, -(-channels // self.channels), *taps, -(-depth // self.group), self.channels, self.group)
+        packed = View(buffer, weights.dtype, shape)
+        buffer.nbytes = batch * packed.strides[0]
+        batch_stride, channel_stride, *tap_strides, depth_stride = weights.strides
+        full, rest = divmod(channels, self.channels)
+        copies = []
+        for first, panels, width in [(0, full, self.channels), (full, 1, rest)]:
+            for member in range(min(self.group, depth)) if panels and width else ():
+                extents = (batch, panels, *taps, len(range(member, depth, self.group)), width)
+                strides = (
+                    batch_stride,
+                    channel_stride * self.channels,
+                    *tap_strides,
+                    depth_stride * self.group,
+                    channel_stride,
+                )
+                place = first * packed.strides[1] + member * packed.strides[-1]
+                copies.append((
+                    packed.restrided(extents, packed.strides[:-1], place),
+                    weights.restrided(extents, strides, first * strides[1] + member * depth_stride),
+                ))  # fmt: skip
+        return packed, copies
+
+
+def dot_function(target: Target, tile: Tile) -> int:
+    return target.function(tile, lambda: _DotFunction(target, tile).text())
+
+
+class _DotFunction(Function):
+    """Takes input, weights, panels, panel bytes, pixel table, pixels, run table, runs, sums, stride, zero point."""
+
+    def __init__(self, target: Target, tile: Tile) -> None:
+        super().__init__(tile.lanes)
+        self.target, self.tile = target, tile
+        self.type = "i32" if tile.acc.is_int else DOUBLE if tile.acc is FP64 else FLOAT
+        input, weights, panels, panel_bytes = self.pointer(True), self.pointer(), self.word(), self.word()
+        pixel_table, pixels, self.run_table, self.runs = self.pointer(), self.word(), self.pointer(), self.word()
+        sums, sum_stride = self.pointer(True), self.word()
+        self.zero_point = self.splat("i32", self.emit(f"trunc i64 {self.word()} to i32"))
+        vector_bytes = tile.lanes * tile.sum_storage.itemsize
+
+        with self.loop(panels) as panel:
+            panel_weights = self.advance(weights, panel.index, panel_bytes)
+            panel_sums = self.advance(sums, panel.index, tile.vectors * vector_bytes)
+            with self.loop(pixels, tile.pixels) as first:
+                entries, row = (
+                    self.advance(pixel_table, first.index, 8),
+                    self.advance(panel_sums, first.index, sum_stride),
+                )
+                inputs = [
+                    self.advance(input, self.read("i64", self.advance(entries, 8 * i))) for i in range(tile.pixels)
+                ]
+                places = [(i, j * vector_bytes) for i in range(tile.pixels) for j in range(tile.vectors)]
+                self._sum_runs(inputs, panel_weights, row, sum_stride, places)
+
+    def _sum_runs(self, inputs: list[str], weights: str, row: str, stride: str, places: list[tuple[int, int]]) -> None:
+        def outputs() -> list[str]:
+            return [self.advance(self.advance(row, pixel, stride), offset) for pixel, offset in places]
+
+        vector, wide = self.vector(self.type), self.tile.acc is I48
+        zeros = [(vector, "zeroinitializer")] * len(places)
+        for pointer in outputs() if wide else ():
+            self.write(self.vector("i64"), "zeroinitializer", pointer)
+        with self.loop(self.runs, 1, [("ptr", weights), *zeros]) as run:
+            entry = self.advance(self.run_table, run.index, 16)
+            offset, steps = self.read("i64", entry), self.read("i64", self.advance(entry, 8))
+            carried = [("i64", offset), ("ptr", run.carried[0]), *((vector, value) for value in run.carried[1:])]
+            with self.loop(steps, 1, carried) as step:
+                step.carried = self._step(inputs, *step.carried)
+            run.carried = step.carried[1:]
+            if wide:
+                for pointer, part in zip(outputs(), run.carried[1:]):
+                    so_far = self.read(self.vector("i64"), pointer)
+                    total = self.emit(f"add {self.vector('i64')} {so_far}, {self.resize(part, 'i32', 'i64')}")
+                    self.write(self.vector("i64"), total, pointer)
+                run.carried[1:] = ["zeroinitializer"] * len(places)
+        for pointer, total in zip(outputs(), run.carried[1:]) if not wide else ():
+            self.write(vector, total, pointer)
+
+    def _step(self, inputs: list[str], offset: str, weights: str, *sums: str) -> list[str]:
+        tile = self.tile
+        vector_bytes = tile.lanes * tile.group * tile.weight.storage.itemsize
+        factors = [self._weights(self.advance(weights, j * vector_bytes)) for j in range(tile.vectors)]
+        totals: list[str] = []
+        for pointer in inputs:
+            x = self.splat(self.type, self.read(self.type, self.advance(pointer, offset)))
+            for factor in factors:
+                totals.append(self._multiply_add(sums[len(totals)], x, factor))
+        following = self.emit(f"add i64 {offset}, {tile.group * tile.input_storage.itemsize}")
+        return [following, self.advance(weights, tile.vectors * vector_bytes), *totals]
+
+    def _known(self, value: str, kind: str) -> Any:
+        expr = Expr("known", (), kind, I32.min, I32.max)
+        self.values[expr] = value
+        return expr
+
+    def _weights(self, pointer: str) -> str:
+        dtype = self.tile.weight
+        if dtype.is_int:
+            narrow, pairs = f"<{2 * self.lanes} x i8>", f"<{2 * self.lanes} x i16>"
+            values = self.emit(f"sext {narrow} {self.read(narrow, pointer)} to {pairs}")
+            if self.tile.has_zero_point:
+                zero_point = self.emit(f"bitcast {self.vector('i32')} {self.zero_point} to {pairs}")
+                values = self.emit(f"sub {pairs} {values}, {zero_point}")
+            return values
+        if dtype in (FP32, FP64):
+            return self.read(self.vector(self.type), pointer)
+        bits = self.resize(self.read(self.vector(f"i{dtype.bits}"), pointer), f"i{dtype.bits}", "i32")
+        return self.value(small_floats.decode(self._known(bits, INT), dtype, self.target))
+
+    def _multiply_add(self, total: str, x: str, factor: str) -> str:
+        if self.tile.acc in (I32, I48):
+            return self.emit(f"add {self.vector('i32')} {total}, {self._pair_sum(x, factor)}")
+
+        def rounded(value: Expr) -> Any:
+            return small_floats.round_to(value, FP16, self.target) if self.tile.acc is FP16 else value
+
+        product = rounded(self._known(x, self.type) * self._known(factor, self.type))
+        return self.value(rounded(self._known(total, self.type) + product))
+
+    def _pair_sum(self, x: str, factor: str) -> str:
+        """In each 32-bit lane, the sum of two products of 16-bit halves."""
+        pairs, vector = f"<{2 * self.lanes} x i16>", self.vector("i32")
+        if self.target.is_x86 and self.target.cpu != "generic":
+            x = self.emit(f"bitcast {vector} {x} to {pairs}")
+            return self.call(_PAIR_SUM[self.target.vector_bits], vector, (pairs, x), (pairs, factor))
+        a, b = self._known(x, INT), self._known(self.emit(f"bitcast {pairs} {factor} to {vector}"), INT)
+        return self.value(wrap(a, 16) * wrap(b, 16) + (a >> 16) * (b >> 16), "i32")

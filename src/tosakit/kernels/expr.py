@@ -1,0 +1,277 @@
+"""Symbolic values. They answer to the same operators and NumPy functions as arrays, and track integer ranges.
+
+A range decides whether a value needs 32- or 64-bit lanes, and settles comparisons that cannot go both ways. That is
+how a REQUIRE which provably holds leaves no code.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosakit.kernels.views import Untraceable, View
+
+BOOL, INT, FLOAT, DOUBLE = "i1", "int", "float", "double"
+
+
+class Expr:
+    __slots__ = ("args", "data", "high", "kind", "low", "op")
+
+    def __init__(
+        self, op: str, args: Sequence["Expr"], kind: str, low: int = 0, high: int = 0, data: Any = None
+    ) -> None:
+        if low < -(1 << 63) or high >= 1 << 63:
+            raise Untraceable
+        self.op, self.args, self.kind, self.low, self.high, self.data = op, args, kind, low, high, data
+
+    @property
+    def type(self) -> str:
+        """The LLVM type of a lane."""
+        if self.kind != INT:
+            return self.kind
+        return "i32" if self.low >= -(1 << 31) and self.high < 1 << 31 else "i64"
+
+    def ranged(self, low: int, high: int) -> "Expr":
+        return Expr(self.op, self.args, self.kind, low, high, self.data)
+
+    def __bool__(self) -> bool:
+        raise Untraceable
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise Untraceable
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method != "__call__" or options or ufunc.__name__ not in _FUNCTIONS:
+            raise Untraceable
+        return _FUNCTIONS[ufunc.__name__](*unify(*operands))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is not np.where:
+            raise Untraceable
+        return _where(args[0], *unify(*args[1:]))
+
+    def __eq__(self, other: Any) -> Any:
+        return _compare("eq", *unify(self, other))
+
+    def __ne__(self, other: Any) -> Any:
+        return _compare("ne", *unify(self, other))
+
+    __hash__ = object.__hash__
+
+
+class Fold(NamedTuple):
+    """A loop over a window, in order. `states` begin as `starts` and become `steps` at each position."""
+
+    extents: tuple[int, ...]
+    starts: list[Expr]
+    states: list[Expr]
+    steps: list[Expr]
+    checks: list[Expr]
+
+
+def load(view: View, low: int | None = None, high: int | None = None) -> Expr:
+    if view.dtype.kind == "f":
+        return Expr("load", (), FLOAT if view.dtype.itemsize < 8 else DOUBLE, data=view)
+    limits = np.iinfo(view.dtype)
+    return Expr("load", (), INT, limits.min if low is None else low, limits.max if high is None else high, view)
+
+
+def constant(value: Any, kind: str = INT) -> Expr:
+    """A Python number is written into the code. NumPy's become arguments, so that layers can share a kernel."""
+    if isinstance(value, Expr):
+        return value
+    if not isinstance(value, np.ndarray | np.generic):
+        if kind in (FLOAT, DOUBLE):
+            return Expr("literal", (), kind, data=float(np.float32(value) if kind == FLOAT else value))
+        return Expr("literal", (), BOOL if isinstance(value, bool) else INT, value, value, int(value))
+    if value.dtype.kind == "b":
+        return Expr("ne", (constant(value.astype(np.int32)), constant(0)), BOOL)
+    if value.dtype.kind == "f":
+        kind = FLOAT if value.dtype.itemsize == 4 else DOUBLE
+        return Expr("scalar", (), kind, data=value.item()) if value.size == 1 else load(View.of(np.array(value)))
+    low, high = (value.item(),) * 2 if value.size == 1 else (int(np.min(value)), int(np.max(value)))
+    if low == high:
+        return Expr("scalar", (), INT, low, high, low)
+    return load(View.of(np.array(value, np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)), low, high)
+
+
+def unify(*values: Any) -> list[Expr]:
+    typed = [
+        value if isinstance(value, int | float) and not isinstance(value, np.generic) else constant(value)
+        for value in values
+    ]
+    kinds = [value.kind for value in typed if isinstance(value, Expr)]
+    kind = DOUBLE if DOUBLE in kinds else FLOAT if FLOAT in kinds else INT
+    return [convert(constant(value, kind), kind) if kind != INT else constant(value) for value in typed]
+
+
+def convert(value: Expr, kind: str) -> Expr:
+    return value if value.kind == kind else Expr("convert", (value,), kind)
+
+
+def known(value: Expr) -> int | None:
+    return value.low if value.op in ("literal", "scalar") and value.kind == INT else None
+
+
+def assume(value: Expr, low: int, high: int) -> Expr:
+    if low <= value.low and value.high <= high:
+        return value
+    low, high = min(max(low, value.low), high), max(min(high, value.high), low)
+    # A shift whose result is known to be narrow has a cheaper form.
+    return value.ranged(low, high) if value.op == "shr" else Expr("resize", (value,), INT, low, high)
+
+
+def wrap(value: Expr, bits: int) -> Any:
+    half = 1 << (bits - 1)
+    return value if -half <= value.low and value.high < half else Expr("wrap", (value,), INT, -half, half - 1, bits)
+
+
+def substitute(value: Expr, change: Callable[[View], View]) -> Expr:
+    """The same expression, reading through changed views."""
+    if value.op == "load":
+        return Expr("load", (), value.kind, value.low, value.high, change(value.data))
+    return Expr(
+        value.op, [substitute(arg, change) for arg in value.args], value.kind, value.low, value.high, value.data
+    )
+
+
+def _monotonic(op: str, function: Callable[[int, int], int], a: Expr, b: Expr) -> Expr:
+    """An operation whose extremes lie at the corners of its operands' ranges."""
+    if a.kind != INT:
+        return Expr(op, (a, b), a.kind)
+    corners = [function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
+    return Expr(op, (a, b), INT, min(corners), max(corners))
+
+
+def _add(a: Expr, b: Expr) -> Expr:
+    return a if known(b) == 0 else _monotonic("add", int.__add__, a, b)
+
+
+def _subtract(a: Expr, b: Expr) -> Expr:
+    return a if known(b) == 0 else _monotonic("sub", int.__sub__, a, b)
+
+
+def _multiply(a: Expr, b: Expr) -> Expr:
+    return a if known(b) == 1 else _monotonic("mul", int.__mul__, a, b)
+
+
+def _shift_left(a: Expr, b: Expr) -> Expr:
+    if b.low < 0 or b.high > 63:
+        raise Untraceable
+    return _monotonic("shl", int.__lshift__, a, b)
+
+
+def _shift_right(a: Expr, b: Expr) -> Expr:
+    if b.low < 0 or b.high > 63:
+        raise Untraceable
+    if a.op == "add" and a.args[0].op == "mul":
+        # (x * m + r) >> s: powers of two common to m and 2^s cancel, which often leaves 32-bit work or none.
+        x, multiplier, addend, shift = a.args[0].args[0], known(a.args[0].args[1]), known(a.args[1]), known(b)
+        if multiplier and addend and shift and (common := min((multiplier & -multiplier).bit_length() - 1, shift)):
+            reduced = _add(_multiply(x, constant(np.int64(multiplier >> common))), constant(np.int64(addend >> common)))
+            if reduced.type == "i32":
+                a, b = reduced, constant(np.int64(shift - common))
+    if known(b) == 0:
+        return a
+    if a.type == "i64" and b.low >= 32 and b.op in ("scalar", "load"):
+        upper = Expr("upper", (a,), INT, a.low >> 32, a.high >> 32)
+        return _shift_right(upper, constant(np.int64(b.low - 32)) if b.op == "scalar" else _subtract(b, constant(32)))
+    if a.type == "i32" and b.high > 31:
+        b = _extreme("min", b, constant(31))
+    return _monotonic("shr", int.__rshift__, a, b)
+
+
+def _extreme(op: str, a: Expr, b: Expr) -> Expr:
+    if a.kind != INT:
+        raise Untraceable
+    if a.low >= b.high or b.low >= a.high:
+        return a if (a.low >= b.high) == (op == "max") else b
+    return _monotonic(op, max if op == "max" else min, a, b)
+
+
+def _bitwise(op: str, a: Expr, b: Expr) -> Any:
+    if a.kind == BOOL:
+        return Expr(op, (a, b), BOOL)
+    if op == "and" and b.low >= 0:
+        return Expr(op, (a, b), INT, 0, b.high)
+    half = 1 << max(~a.low, a.high, ~b.low, b.high).bit_length()
+    return Expr(op, (a, b), INT, -half, half - 1)
+
+
+def _compare(op: str, a: Expr, b: Expr) -> Any:
+    if a.kind == INT:
+        if op in ("lt", "le") and a.high < b.low + (op == "le"):
+            return np.True_
+        if op in ("eq", "ne") and (a.high < b.low or b.high < a.low):
+            return np.bool_(op == "ne")
+    return Expr(op, (a, b), BOOL)
+
+
+def _where(condition: Any, a: Expr, b: Expr) -> Expr:
+    if not isinstance(condition, Expr) and np.size(condition) == 1:
+        return a if condition else b
+    if known(a) is not None and known(a) == known(b):
+        return a
+    return Expr("select", (constant(condition), a, b), a.kind, min(a.low, b.low), max(a.high, b.high))
+
+
+def _absolute(a: Expr) -> Expr:
+    return _extreme("max", a, _subtract(constant(0), a)) if a.kind == INT else Expr("fabs", (a,), a.kind)
+
+
+def _float_function(op: str) -> Callable[..., Expr]:
+    return lambda *args: Expr(op, args, args[0].kind)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": _add,
+    "subtract": _subtract,
+    "multiply": _multiply,
+    "divide": _float_function("div"),
+    "left_shift": _shift_left,
+    "right_shift": _shift_right,
+    "minimum": lambda a, b: _extreme("min", a, b),
+    "maximum": lambda a, b: _extreme("max", a, b),
+    "bitwise_and": lambda a, b: _bitwise("and", a, b),
+    "bitwise_or": lambda a, b: _bitwise("or", a, b),
+    "bitwise_xor": lambda a, b: _bitwise("xor", a, b),
+    "invert": lambda a: _bitwise("xor", a, constant(True if a.kind == BOOL else -1)),
+    "less": lambda a, b: _compare("lt", a, b),
+    "less_equal": lambda a, b: _compare("le", a, b),
+    "greater": lambda a, b: _compare("lt", b, a),
+    "greater_equal": lambda a, b: _compare("le", b, a),
+    "equal": lambda a, b: _compare("eq", a, b),
+    "not_equal": lambda a, b: _compare("ne", a, b),
+    "isnan": lambda a: _compare("ne", a, a),
+    "negative": lambda a: _subtract(constant(0), a) if a.kind == INT else Expr("fneg", (a,), a.kind),
+    "absolute": _absolute,
+    **{name: _float_function(name) for name in ("sqrt", "floor", "ceil", "rint", "copysign")},
+}
+
+
+def _define_operators() -> None:
+    def method(name: str, reflected: bool = False) -> Callable[..., Any]:
+        def apply(*operands: Any) -> Any:
+            if name == "bitwise_and" and operands[-1] is np.True_:
+                return operands[0]
+            return _FUNCTIONS[name](*unify(*(operands[::-1] if reflected else operands)))
+
+        return apply
+
+    binary = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "lshift": "left_shift"}
+    binary |= {"rshift": "right_shift", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
+    others = {
+        "lt": "less",
+        "le": "less_equal",
+        "gt": "greater",
+        "ge": "greater_equal",
+        "neg": "negative",
+        "invert": "invert",
+    }
+    for symbol, name in (binary | others).items():
+        setattr(Expr, f"__{symbol}__", method(name))
+    for symbol, name in binary.items():
+        setattr(Expr, f"__r{symbol}__", method(name, reflected=True))
+
+
+_define_operators()

@@ -1,0 +1,298 @@
+"""The loop kernel: evaluates one expression over a strided index space, a vector at a time.
+
+It never touches an element outside that space. A row's last vector steps back to end with the row, so some
+elements are computed twice; that is why the result must not overlap an operand.
+"""
+
+import math
+import struct
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosakit.kernels.expr import DOUBLE, FLOAT, Expr, Fold
+from tosakit.kernels.ir import Function
+from tosakit.kernels.targets import Target
+from tosakit.kernels.views import SCRATCH, OffsetTable, PerTask, View
+
+_MOST_UNROLLED = 9
+
+
+class Call(NamedTuple):
+    """A kernel and its arguments, for every task of a step. A task where `function` is 0 skips it."""
+
+    function: PerTask
+    words: list[PerTask]
+    views: list[View]  # what the words point into
+
+
+class Body:
+    """An expression and its checks, taken apart into structure, which selects the kernel, and arguments."""
+
+    def __init__(self, result: Expr, checks: Sequence[Expr] = ()) -> None:
+        self.result, self.checks = result, checks
+        self.loads: list[Expr] = []
+        self.scalars: list[Expr] = []
+        self.lookups: list[Expr] = []
+        self.folds: list[Fold] = []
+        self._numbers: dict[Expr, int] = {}
+        self._structure: list[Hashable] = []
+        roots = tuple([self._visit(root) for root in (result, *checks)])
+        self.key = (tuple(self._structure), roots)
+
+    def _visit(self, expr: Expr) -> int:
+        if expr in self._numbers:
+            return self._numbers[expr]
+        op = expr.op
+        detail: Any = None
+        if op in ("load", "scalar", "lookup"):
+            getattr(self, op + "s").append(expr)
+            detail = None if op == "scalar" else expr.data.dtype.char
+        elif op == "fold":
+            fold, index = expr.data
+            if not any(fold is seen for seen in self.folds):
+                self.folds.append(fold)
+            parts = tuple([self._visit(part) for part in fold.starts + fold.states + fold.steps + fold.checks])
+            detail = index, len(fold.extents), _unrolled(fold), parts
+        elif op == "shr":
+            detail = expr.args[1].high <= 32
+        elif op in ("literal", "wrap"):
+            detail = repr(expr.data)
+        self._structure.append((op, expr.type, detail, *[self._visit(arg) for arg in expr.args]))
+        self._numbers[expr] = len(self._structure)
+        return len(self._structure)
+
+
+def _unrolled(fold: Fold) -> tuple[int, ...]:
+    """The innermost extents that are written out in the code."""
+    return next(tail for i in range(len(fold.extents) + 1) if math.prod(tail := fold.extents[i:]) <= _MOST_UNROLLED)
+
+
+class Nest(NamedTuple):
+    """An index space, and how the result (first) and each load of a body step through it."""
+
+    extents: list[PerTask]
+    views: list[View]
+
+    def reordered(self, axes: Sequence[int], extents: list[PerTask]) -> "Nest":
+        views = [view.restrided((), [view.strides[axis] if axis >= 0 else 0 for axis in axes]) for view in self.views]
+        return Nest(extents, views)
+
+    def collapsed(self) -> "Nest":
+        """Drop unit dimensions, merge those that every view crosses in one stride, and put a long one last."""
+        axes: list[int] = []
+        extents: list[PerTask] = []
+        for axis, extent in enumerate(self.extents):
+            strides = [view.strides[axis] for view in self.views]
+            regular = isinstance(extent, int) and not any(isinstance(stride, OffsetTable) for stride in strides)
+            if regular and extent == 1:
+                continue
+            if regular and axes and all(v.strides[axes[-1]] == s * extent for v, s in zip(self.views, strides)):
+                axes[-1], extents[-1] = axis, extents[-1] * extent
+            else:
+                axes.append(axis)
+                extents.append(extent)
+        if not axes:
+            return self.reordered([-1], [1])
+        sizes = [_smallest(extent) for extent in extents]
+        if sizes[-1] < 4 and max(sizes) >= 8:
+            longest = max(i for i, size in enumerate(sizes) if size >= 8)
+            axes.append(axes.pop(longest))
+            extents.append(extents.pop(longest))
+        return self.reordered(axes, extents)
+
+    def split(self, tasks: int) -> "Nest":
+        """Share the outermost dimension that is long enough among at most `tasks` tasks."""
+        room = [*self.extents[:-1], max(self.extents[-1] // 64, 1)]
+        axis = next((axis for axis, size in enumerate(room) if size >= 4 * tasks), room.index(max(room)))
+        if (tasks := min(tasks, room[axis])) == 1:
+            return self
+        edges = np.arange(tasks + 1) * self.extents[axis] // tasks
+        starts = [0] * axis + [edges[:-1]]
+        extents = [*self.extents[:axis], np.diff(edges), *self.extents[axis + 1 :]]
+        return Nest(extents, [view.moved(starts) for view in self.views])
+
+
+def _smallest(extent: PerTask) -> int:
+    return extent if isinstance(extent, int) else int(extent.min(initial=1 << 62, where=extent > 0))
+
+
+class _Access(NamedTuple):
+    """What the code needs to know about a view."""
+
+    type: str
+    size: int
+    in_scratch: bool
+    tabled: tuple[bool, ...]
+    window: int
+    along_row: str  # "dense", "same" or "apart"
+
+    @classmethod
+    def of(cls, view: View) -> "_Access":
+        size, last = view.dtype.itemsize, view.strides[-1]
+        tabled = tuple([isinstance(stride, OffsetTable) for stride in view.strides])
+        along_row = "dense" if last == size else "same" if last == 0 else "apart"
+        return cls(_lane_type(view), size, view.buffer is SCRATCH, tabled, len(view.window), along_row)
+
+
+def _lane_type(view: View) -> str:
+    size = view.dtype.itemsize
+    return f"i{8 * size}" if view.dtype.kind != "f" else FLOAT if size == 4 else DOUBLE
+
+
+def loop_call(target: Target, body: Body, nest: Nest) -> Call:
+    accesses = tuple([_Access.of(view) for view in nest.views])
+    row = _smallest(nest.extents[-1])
+    if any(access.along_row == "apart" for access in accesses) or body.lookups:
+        most = min(target.lanes * (1 + bool(body.folds)), 8)
+    else:
+        most = 2 * target.vector_bits // (8 * accesses[0].size if body.result.op in ("load", "scalar") else 32)
+    widths = [lanes for lanes in (128, 64, 32, 16, 8, 4, 1) if lanes <= min(most, row)]
+    lanes = min(widths, key=lambda lanes: -(-row // lanes) * (max(lanes, target.lanes) + target.lanes / 2))
+
+    key = (body.key, accesses, lanes)
+    function: PerTask = target.function(key, lambda: _LoopFunction(body, accesses, lanes).text())
+    for extent in nest.extents:
+        if not isinstance(extent, int) or extent < 1:
+            function = np.where(extent > 0, function, 0)
+
+    words, views = list(nest.extents), nest.views + [lookup.data for lookup in body.lookups]
+    for view in nest.views:
+        words.append(view.buffer.address + view.offset)
+        for stride in view.strides + view.window:
+            if isinstance(stride, OffsetTable):
+                views.append(stride.offsets)
+                stride = stride.offsets.buffer.address + stride.offsets.offset
+            words.append(stride)
+    for scalar in body.scalars:
+        code = {FLOAT: "<f4x", DOUBLE: "<d"}.get(scalar.kind, "<q")
+        words += struct.unpack("<q", struct.pack(code, scalar.data))
+    for lookup in body.lookups:
+        words += [lookup.data.buffer.address, len(lookup.data) - 1]
+    for fold in body.folds:
+        words += fold.extents
+    return Call(function, words, views)
+
+
+class _Cursor:
+    """A view's place in the loops, as IR values."""
+
+    def __init__(self, code: Function, access: _Access) -> None:
+        self.code, self.access = code, access
+        self.pointer = code.pointer(access.in_scratch)
+        self.strides = [code.pointer() if tabled else code.word() for tabled in access.tabled]
+        self.window = [code.word() for _ in range(access.window)]
+
+    def at(self, axis: int, index: str) -> str:
+        code = self.code
+        if self.access.tabled[axis]:
+            return code.advance(self.pointer, code.read("i64", code.advance(self.strides[axis], index, 8)))
+        return code.advance(self.pointer, index, self.strides[axis])
+
+    def lanes(self, start: str) -> list[str]:
+        code = self.code
+        if self.access.tabled[-1]:
+            return [self.at(-1, code.emit(f"add i64 {start}, {lane}")) for lane in range(code.lanes)]
+        pointers = [self.at(-1, start)]
+        for _ in range(code.lanes - 1):
+            pointers.append(code.advance(pointers[-1], self.strides[-1]))
+        return pointers
+
+
+class _LoopFunction(Function):
+    def __init__(self, body: Body, accesses: Sequence[_Access], lanes: int) -> None:
+        super().__init__(lanes)
+        extents = [self.word() for _ in accesses[0].tabled]
+        result, *operands = cursors = [_Cursor(self, access) for access in accesses]
+        self.cursors = dict(zip(body.loads, operands))
+        for scalar in body.scalars:
+            self.values[scalar] = self.splat(
+                scalar.type, self.read(scalar.type, self.advance("%record", 8 * self.words))
+            )
+            self.words += 1
+        self.tables = {lookup: (self.pointer(), self.word()) for lookup in body.lookups}
+        self.fold_extents = {id(fold): [self.word() for _ in fold.extents] for fold in body.folds}
+        self.fold_results: dict[int, list[str]] = {}
+        last_start = self.emit(f"sub i64 {extents[-1]}, {lanes}")
+
+        with ExitStack() as outer_loops:
+            for axis, extent in enumerate(extents[:-1]):
+                index = outer_loops.enter_context(self.loop(extent)).index
+                for cursor in cursors:
+                    cursor.pointer = cursor.at(axis, index)
+            with self.loop(extents[-1], lanes) as row:
+                self.start = self.call("llvm.smin.i64", "i64", ("i64", row.index), ("i64", last_start))
+                value = self.value(body.result, result.access.type)
+                self.require(body.checks)
+                self._store(result, value)
+
+    def _store(self, cursor: _Cursor, value: str) -> None:
+        type = cursor.access.type
+        if cursor.access.along_row == "dense":
+            self.write(self.vector(type), value, self.advance(cursor.pointer, self.start, cursor.access.size))
+            return
+        for lane, pointer in enumerate(cursor.lanes(self.start)):
+            self.write(type, self.emit(f"extractelement {self.vector(type)} {value}, i32 {lane}"), pointer)
+
+    def _gather(self, type: str, pointers: Sequence[str]) -> str:
+        vector = "poison"
+        for lane, pointer in enumerate(pointers):
+            vector = self.emit(
+                f"insertelement {self.vector(type)} {vector}, {type} {self.read(type, pointer)}, i32 {lane}"
+            )
+        return vector
+
+    def compute(self, expr: Expr) -> str:
+        if expr.op == "load":
+            cursor = self.cursors[expr]
+            type, along_row = cursor.access.type, cursor.access.along_row
+            if along_row == "dense":
+                loaded = self.read(self.vector(type), self.advance(cursor.pointer, self.start, cursor.access.size))
+            elif along_row == "same":
+                loaded = self.splat(type, self.read(type, cursor.pointer))
+            else:
+                loaded = self._gather(type, cursor.lanes(self.start))
+            return self.resize(loaded, type, expr.type)
+        if expr.op == "lookup":
+            # Lanes that fail a check may hold any index, so keep them inside the table.
+            table, last = self.tables[expr]
+            limit = self.splat("i32", self.emit(f"trunc i64 {last} to i32"))
+            indices = self.intrinsic("umin", "i32", self.value(expr.args[0], "i32"), limit)
+            pointers = []
+            for lane in range(self.lanes):
+                index = self.emit(f"extractelement {self.vector('i32')} {indices}, i32 {lane}")
+                pointers.append(self.advance(table, self.emit(f"zext i32 {index} to i64"), expr.data.dtype.itemsize))
+            return self.resize(self._gather(_lane_type(expr.data), pointers), _lane_type(expr.data), expr.type)
+        if expr.op == "fold":
+            fold, index = expr.data
+            if id(fold) not in self.fold_results:
+                starts = [self.value(start, state.type) for start, state in zip(fold.starts, fold.states)]
+                self.fold_results[id(fold)] = self._fold(fold, 0, starts)
+            return self.fold_results[id(fold)][index]
+        return super().compute(expr)
+
+    def _fold(self, fold: Fold, axis: int, states: list[str]) -> list[str]:
+        if axis == len(fold.extents):
+            outside = self.values
+            self.values = outside | dict(zip(fold.states, states))
+            states = [self.value(step, state.type) for step, state in zip(fold.steps, fold.states)]
+            self.require(fold.checks)
+            self.values = outside
+            return states
+        origins = {cursor: cursor.pointer for cursor in self.cursors.values() if cursor.window}
+
+        def at(index: str | int, states: list[str]) -> list[str]:
+            for cursor, origin in origins.items():
+                cursor.pointer = self.advance(origin, index, cursor.window[axis])
+            return self._fold(fold, axis + 1, states)
+
+        if axis >= len(fold.extents) - len(_unrolled(fold)):
+            for index in range(fold.extents[axis]):
+                states = at(index, states)
+            return states
+        carried = [(self.vector(state.type), value) for state, value in zip(fold.states, states)]
+        with self.loop(self.fold_extents[id(fold)][axis], 1, carried) as loop:
+            loop.carried = at(loop.index, loop.carried)
+        return loop.carried

@@ -1,0 +1,59 @@
+"""The instruction sets that kernels are generated for, and compiling for them."""
+
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from tosakit.errors import InputError, Unsupported
+
+_LOCK = threading.Lock()
+
+
+class Target:
+    def __init__(self, cpu: str, features: str) -> None:
+        self.cpu, self.features = cpu, features
+        enabled = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+        self.is_x86 = llvm.get_process_triple().startswith("x86_64")
+        self.vector_bits = 512 if "avx512bw" in enabled else 256 if "avx2" in enabled else 128
+        self.lanes = self.vector_bits // 32
+        self.registers = 16 if self.is_x86 and self.vector_bits < 512 else 32
+        self.has_fp16 = "f16c" in enabled or llvm.get_process_triple().startswith(("aarch64", "arm64"))
+        self._addresses: dict[Hashable, int] = {}
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine())
+
+    def machine(self) -> "llvm.TargetMachine":
+        # No fast-math flag is ever set, so LLVM neither fuses nor reorders float operations.
+        host = llvm.Target.from_triple(llvm.get_process_triple())
+        return host.create_target_machine(self.cpu, self.features, opt=2, jit=True)
+
+    def function(self, key: Hashable, source: Callable[[], str]) -> int:
+        """The address of the function `@kernel` in the IR that `source` writes. It is compiled once for each key."""
+        if key not in self._addresses:
+            with _LOCK:
+                name = f"kernel{len(self._addresses)}"
+                if key not in self._addresses:
+                    module = llvm.parse_assembly(source().replace("@kernel(", f"@{name}("))
+                    module.verify()
+                    self._engine.add_module(module)
+                    self._engine.finalize_object()
+                    self._addresses[key] = self._engine.get_function_address(name)
+        return self._addresses[key]
+
+
+@cache
+def target_named(name: str) -> Target:
+    """ "native", or a weaker target for testing: "avx2" or "generic"."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    host = llvm.get_host_cpu_features()
+    if name == "native":
+        return Target(llvm.get_host_cpu_name(), host.flatten())
+    if name == "generic":
+        return Target("generic", "")
+    if name != "avx2":
+        raise InputError(f"unknown target {name!r}; expected 'native', 'avx2' or 'generic'")
+    if not (host.get("avx2") and host.get("f16c")):
+        raise Unsupported("this CPU lacks AVX2")
+    return Target("haswell", "+avx2,+f16c")

@@ -1,0 +1,341 @@
+"""The arithmetic of operator bodies, carried out on symbols. Work on constants alone is still done by NumPy."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosakit.kernels import expr, small_floats
+from tosakit.kernels.dot import Tile
+from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, Fold, constant, convert, load, substitute
+from tosakit.kernels.targets import Target
+from tosakit.kernels.views import Buffer, OffsetTable, Untraceable, View, aligned
+from tosakit.numerics import floats
+from tosakit.numerics.arithmetic import Arithmetic, Combine, Piece, Values, Weights
+from tosakit.numerics.dtypes import BOOL, FP32, FP64, I16, I32, I48, Array, DType, Shape
+from tosakit.numerics.window import Slices, Window
+
+_MOST_PHASES = 256
+
+
+class Assignment(NamedTuple):
+    """Store `value`, broadcast, in `destination`."""
+
+    destination: View
+    value: Expr
+    checks: Sequence[Expr] = ()
+
+
+class Phase(NamedTuple):
+    """The outputs of a windowed operator that one ordinary window gives."""
+
+    outputs: Slices
+    window: Window
+    packed: View | None = None
+
+
+class Windowed(NamedTuple):
+    """A tile of `source` is first staged, with its padding, in scratch memory. `slot` is the load that uses it.
+
+    With a `tile`, the dot kernel runs on the staged input and `slot` reads its sums; otherwise `slot` reads the
+    staged input itself, from inside a fold.
+    """
+
+    source: Expr
+    shape: Shape  # of the source; the dimensions after the window's make up the channels
+    fill: Values
+    storage: np.dtype[Any]
+    phases: list[Phase]
+    slot: Expr
+    tile: Tile | None = None
+    zero_point: int = 0
+    longest_run: int = 1 << 62
+
+
+class Assembly(NamedTuple):
+    pieces: Iterable[Piece]
+
+
+def copy(destination: View, source: Values) -> Assignment:
+    if isinstance(source, View):
+        return Assignment(destination.as_integers(), load(source.as_integers()))
+    return Assignment(destination.as_integers(), constant(np.asarray(source).view(f"i{source.dtype.itemsize}")))
+
+
+def _symbolic(*values: Values) -> bool:
+    return any(isinstance(value, Expr | View) for value in values)
+
+
+@cache
+def _tabulated(function: Callable[..., Values], dtype: DType) -> Array:
+    every = floats.decode(np.arange(1 << 16, dtype=np.uint16).view(dtype.storage), dtype)
+    return Arithmetic().in_double(function, dtype, every)
+
+
+class Tracer(Arithmetic):
+    """Traces one fused group of operators, at most one of which is not elementwise."""
+
+    def __init__(self, target: Target, precise: bool) -> None:
+        super().__init__(precise)
+        self.target = target
+        self.checks: list[Expr] = []
+        self.windowed: Windowed | None = None
+        self.preparations: list[list[Assignment]] = []  # steps to run first, in order
+
+    def read(self, stored: Values, dtype: DType) -> Values:
+        if not isinstance(stored, View):
+            return stored if isinstance(stored, Expr) else super().read(stored, dtype)
+        held = self.held(dtype)
+        if held is BOOL:
+            return load(stored.as_integers()) != 0
+        if held.is_int:
+            return load(stored, held.min, held.max)
+        return (
+            load(stored) if held in (FP32, FP64) else small_floats.decode(load(stored.as_integers()), held, self.target)
+        )
+
+    def write(self, values: Values, dtype: DType) -> Values:
+        """Results stay values, ready for the next operator of the group. `assignment` stores the last."""
+        values = constant(values)
+        return self.assume(values, dtype.min, dtype.max) if dtype.is_int else values
+
+    def assignment(self, destination: View, values: Values, dtype: DType) -> Assignment:
+        held = self.held(dtype)
+        if held.is_float:
+            values = np.where(np.isnan(values), math.nan, values)
+            if held in (FP32, FP64):
+                return Assignment(destination, values, self.checks)
+            values = small_floats.encode(values, held, self.target)
+        return Assignment(destination.as_integers(), values, self.checks)
+
+    def require(self, holds: Values, rule: str, message: str, *values: Values, hint: str = "") -> None:
+        if isinstance(holds, Expr):
+            self.checks.append(holds)
+        elif not np.all(holds):
+            raise Untraceable
+
+    def error_if(self, broken: Values, rule: str, message: str, value: Values) -> None:
+        self.require(~broken, rule, message)
+
+    def assume(self, values: Values, low: int, high: int) -> Values:
+        return expr.assume(values, low, high) if _symbolic(values) else values
+
+    def wrap(self, values: Values, dtype: DType) -> Values:
+        return expr.wrap(values, dtype.bits) if _symbolic(values) else super().wrap(values, dtype)
+
+    def round(self, values: Values, dtype: DType) -> Values:
+        if not _symbolic(values):
+            return super().round(values, dtype)
+        held = self.held(dtype)
+        if held in (FP32, FP64):
+            return convert(values, FLOAT if held is FP32 else DOUBLE)
+        if values.kind == DOUBLE or (max(-values.low, values.high) > 1 << 24 and held.normal_max > 1 << 24):
+            raise Untraceable  # going through fp32 would round twice
+        return small_floats.round_to(convert(values, FLOAT), held, self.target)
+
+    def to_int(self, values: Values, low: int, high: int) -> Values:
+        if not _symbolic(values):
+            return super().to_int(values, low, high)
+        values = np.rint(values if high < 1 << 24 else convert(values, DOUBLE))
+        values = np.where(values > low, values, low)
+        values = np.where(values < high, values, high)
+        return Expr("convert", (values,), INT, low, high)
+
+    def leading_zeros(self, values: Values) -> Values:
+        return Expr("ctlz", (values,), INT, 0, 32)
+
+    def lookup(self, table: Values, index: Values) -> Values:
+        if _symbolic(table):
+            raise Untraceable
+        if not _symbolic(index):
+            return table[index]
+        if table.dtype.kind == "f":
+            return Expr("lookup", (index,), FLOAT if table.itemsize == 4 else DOUBLE, data=View.of(table))
+        return Expr("lookup", (index,), INT, int(table.min()), int(table.max()), View.of(table.astype(np.int32)))
+
+    def in_double(self, function: Callable[..., Values], dtype: DType, *operands: Values) -> Values:
+        if self.held(dtype).bits == 16 and len(operands) == 1:
+            return self.lookup(
+                _tabulated(function, dtype), small_floats.encode(operands[0], dtype, self.target) & 0xFFFF
+            )
+        return self.round(function(self, *(convert(constant(operand), DOUBLE) for operand in operands)), dtype)
+
+    def take(self, stored: Any, dtype: DType, rows: Array, columns: Array) -> Values:
+        batch, row, column, channel = stored.strides
+        strides = batch, OffsetTable(View.of(rows * row)), OffsetTable(View.of(columns * column)), channel
+        return self.read(stored.restrided((len(stored), len(rows), len(columns), stored.shape[3]), strides), dtype)
+
+    def assemble(self, shape: Shape, dtype: DType, pieces: Iterable[Piece]) -> Values:
+        return Assembly(pieces)
+
+    def reduce(self, operands: Sequence[Values], axis: int, shape: Shape, combine: Combine) -> Sequence[Values]:
+        full = _shape_of(operands[0])
+
+        def along(view: View, moving: bool) -> View:
+            strides = list(view.broadcast(full).strides)
+            step = strides[axis]
+            strides[axis : axis + 1] = [0] * (len(shape) == len(full))
+            return view.restrided(shape, strides, window=(step,) * moving)
+
+        # Starting from the first element, and meeting it again, is harmless for a choice such as a maximum.
+        starts = [substitute(constant(operand), lambda view: along(view, False)) for operand in operands]
+        elements = [substitute(constant(operand), lambda view: along(view, True)) for operand in operands]
+        return self._fold((full[axis],), starts, elements, lambda states: combine(states, elements))
+
+    def accumulate(self, values: Values, axis: int, operation: np.ufunc, dtype: DType) -> Values:
+        full = _shape_of(values)
+        first = (*[slice(None)] * axis, slice(1))
+        terms = substitute(
+            values, lambda view: (v := view[first]).restrided(v.shape, v.strides, window=(view.strides[axis],))
+        )
+        return self._ordered((full[axis],), terms, operation, dtype)
+
+    def window_fold(self, values: Values, window: Window, identity: Values, combine: Combine) -> Values:
+        staged = self._stage(values, window, identity)
+        start = constant(identity, staged.kind)
+        like = staged.ranged(min(staged.low, start.low), staged.high)
+        return self._fold(_taps(window), [start], [like], lambda states: combine(states, [staged]))[0]
+
+    def window_sum(self, values: Values, window: Window, acc: DType, weights: Weights | None = None) -> Values:
+        if not weights:
+            return self._ordered(_taps(window), self._stage(values, window, 0), np.add, acc)
+        *taps, channels, copies = weights.stored.shape
+        staged = self._stage(values, window, 0, copies)
+        factors = self.read(weights.stored.reshape((*taps, channels * copies)), weights.dtype)
+        if acc.is_int:
+            factors = factors - weights.zero_point
+        elif any(axis.padded for axis in window):
+            self._require_finite(weights)
+        factors = substitute(constant(factors), lambda view: _taps_as_window(view, len(taps)))
+        terms = staged * factors
+        return self._ordered(_taps(window), self.round(terms, acc) if acc.is_float else terms, np.add, acc)
+
+    def dot(self, values: Values, weights: Weights, window: Window, acc: DType) -> Values:
+        stored, acc = weights.stored, self.held(acc)
+        if _symbolic(weights.zero_point) or weights.dtype is I16 or math.prod(a.spread for a in window) > _MOST_PHASES:
+            raise Untraceable
+        zero_point, bound, longest_run = int(weights.zero_point), 0, 1 << 62
+        if acc.is_int:
+            largest = max(-_symbol(values).low, values.high)
+            term = largest * (abs(zero_point) - weights.dtype.min)
+            bound = term * math.prod(stored.shape[2:])
+            if bound > I32.max and not _symbolic(stored):
+                sizes = np.abs(stored - np.int16(zero_point)).sum(tuple(range(2, stored.ndim)), np.int64)
+                bound = largest * int(sizes.max())
+            if bound > acc.max:
+                raise Untraceable  # a partial sum might overflow
+            acc, longest_run = (I32, longest_run) if bound <= I32.max else (I48, I32.max // (2 * term))
+
+        shape = _shape_of(values)
+        pixels = math.prod(window.outputs) * shape[0] // len(stored)
+        tile = Tile.choose(self.target, self.held(weights.dtype), acc, zero_point != 0, pixels, stored.shape[1])
+        phases = []
+        for outputs, taps, part in window.phases():
+            packed = self._pack(tile, stored, taps, zero_point) if part.taps else None
+            phases.append(Phase(outputs, part, packed))
+        if acc.is_float and any(axis.padded for phase in phases for axis in phase.window):
+            self._require_finite(weights)
+        slot = load(View(Buffer(0), tile.sum_storage, ()), -bound, bound)
+        self._set_windowed(Windowed(values, shape, 0, tile.input_storage, phases, slot, tile, zero_point, longest_run))
+        return slot
+
+    def _pack(self, tile: Tile, stored: Values, taps: Slices, zero_point: int) -> View:
+        """Pack constant weights now, and others in every run. Unused places hold the zero point, so they add 0."""
+        if not _symbolic(stored):
+            order = np.argsort(stored.strides)[::-1]
+            stored = np.ascontiguousarray(stored.transpose(order))
+            source = View.of(stored).transpose(np.argsort(order))
+        else:
+            source = stored
+        packed, copies = tile.packing(source[(slice(None), slice(None), *taps)], Buffer(0))
+        fill = np.array(zero_point, packed.dtype)
+        if _symbolic(stored):
+            gaps = sum(math.prod(part.shape) for part, _ in copies) < math.prod(packed.shape)
+            self.preparations += [[copy(packed, fill)]] * gaps + [[copy(*pair) for pair in copies]]
+        else:
+            packed.buffer.place(aligned(packed.buffer.nbytes))
+            packed.numpy()[...] = fill
+            for destination, part in copies:
+                destination.numpy()[...] = part.numpy()
+        return packed
+
+    def _require_finite(self, weights: Weights) -> None:
+        """Kernels multiply padding by the weights, which equals skipping it unless a weight is infinite or NaN."""
+        if _symbolic(weights.stored):
+            finite = np.abs(self.read(weights.stored, weights.dtype)) < math.inf
+            discarded = View.empty(weights.stored.shape, np.dtype(np.int8))
+            self.preparations.append([Assignment(discarded, constant(0), [finite])])
+            return
+        # The largest bits, read as signed and as unsigned, are the extremes of each sign, NaN included.
+        size = weights.stored.itemsize
+        extremes = [weights.stored.view(f"{kind}{size}").max().view(weights.stored.dtype) for kind in "iu"]
+        self.require(np.isfinite(self.read(np.array(extremes), weights.dtype)), "", "")
+
+    def _stage(self, values: Values, window: Window, fill: Values, copies: int = 1) -> Any:
+        shape = (*_shape_of(values), copies)
+        values = substitute(values, lambda view: view[(*[slice(None)] * view.ndim, None)])
+        narrow = values.kind == INT and values.low >= I16.min and values.high <= I16.max
+        storage = np.dtype({INT: np.int16 if narrow else np.int32, FLOAT: np.float32, DOUBLE: np.float64}[values.kind])
+        slot = load(View(Buffer(0), storage, ()), min(values.low, 0), max(values.high, 0))
+        self._set_windowed(Windowed(values, shape, fill, storage, [Phase((), window)], slot))
+        return slot
+
+    def _set_windowed(self, windowed: Windowed) -> None:
+        for phase in windowed.phases:
+            padded = math.prod(axis.span(axis.outputs) for axis in phase.window)
+            if padded > 8 * math.prod(axis.size for axis in phase.window) + 4096:
+                raise Untraceable  # nearly all padding, which NumPy skips
+        self.windowed = windowed
+
+    def _ordered(self, extents: Shape, terms: Any, operation: np.ufunc, dtype: DType) -> Values:
+        """Sum or multiply `terms` over a window. An integer sum is checked unless its range shows that it fits."""
+        start = constant(operation.identity, terms.kind)
+        if dtype.is_float:
+            return self._fold(
+                extents, [start], [start], lambda states: [self.round(operation(states[0], terms), dtype)]
+            )[0]
+        low, high = (math.prod(extents) * end for end in (min(terms.low, 0), max(terms.high, 0)))
+        if dtype.min <= low and high <= dtype.max:
+            like = start.ranged(low, high)
+            return self._fold(
+                extents, [start], [like], lambda states: [Expr("add", (states[0], terms), INT, low, high)]
+            )[0]
+        like = start.ranged(dtype.min, dtype.max)
+        return self._fold(extents, [start], [like], lambda states: [self.add(states[0], terms, dtype)])[0]
+
+    def _fold(
+        self, extents: Shape, starts: list[Expr], like: list[Expr], step: Callable[[list[Any]], Sequence[Values]]
+    ) -> list[Expr]:
+        states = [Expr("state", (), value.kind, value.low, value.high) for value in like]
+        outside, self.checks = self.checks, []
+        fold = Fold(extents, starts, states, list(step(states)), self.checks)
+        self.checks = outside
+        return [
+            Expr("fold", (), state.kind, state.low, state.high, (fold, index)) for index, state in enumerate(states)
+        ]
+
+
+def _symbol(values: Values) -> Expr:
+    if not isinstance(values, Expr):
+        raise Untraceable
+    return values
+
+
+def _shape_of(values: Values) -> Shape:
+    """The shape of the tensor that an unfused operand reads."""
+    values = _symbol(values)
+    if values.op == "load":
+        return values.data.shape
+    return max((_shape_of(arg) for arg in values.args), key=len, default=())
+
+
+def _taps(window: Window) -> Shape:
+    return tuple(axis.taps for axis in window)
+
+
+def _taps_as_window(view: View, rank: int) -> View:
+    if not view.shape:  # a zero point
+        return view
+    return view.restrided(view.shape[rank:], view.strides[rank:], window=view.strides[:rank])

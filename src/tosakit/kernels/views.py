@@ -1,0 +1,162 @@
+"""Tensors whose memory is not yet placed, and which cannot be read while planning."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosakit.numerics.dtypes import Array, Shape
+
+PerTask = Any  # an int, or an array with an entry for each task
+
+
+class Untraceable(Exception):
+    """The kernels cannot express this; NumPy runs the operator instead."""
+
+
+class Buffer:
+    def __init__(self, nbytes: int, memory: Array | None = None) -> None:
+        self.nbytes = nbytes
+        self.address = 0
+        if memory is not None:
+            self.place(memory)
+
+    def place(self, memory: Array) -> None:
+        self.memory = memory
+        self.address = memory.__array_interface__["data"][0]
+
+
+SCRATCH = Buffer(0)  # addresses are offsets into the running thread's own memory
+
+
+class OffsetTable(NamedTuple):
+    """In place of a stride: the byte offset of each index."""
+
+    offsets: "View"
+
+
+class View:
+    """Like a NumPy view. A fold's loops step through memory by `window`, which lies outside `shape`."""
+
+    __slots__ = ("buffer", "dtype", "offset", "shape", "strides", "window")
+    __array_ufunc__ = None
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        dtype: np.dtype[Any],
+        shape: Shape,
+        strides: Sequence[Any] | None = None,
+        offset: PerTask = 0,
+        window: Shape = (),
+    ) -> None:
+        self.buffer, self.dtype, self.shape, self.offset, self.window = buffer, dtype, shape, offset, window
+        self.strides = dense_strides(shape, dtype.itemsize) if strides is None else tuple(strides)
+
+    @classmethod
+    def of(cls, array: "Array | View") -> "View":
+        if isinstance(array, View):
+            return array
+        array = np.asarray(array)
+        return cls(Buffer(array.nbytes, array), array.dtype, array.shape, array.strides)
+
+    @classmethod
+    def empty(cls, shape: Shape, dtype: np.dtype[Any]) -> "View":
+        return cls(Buffer(math.prod(shape) * dtype.itemsize), dtype, shape)
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[Any], shift: PerTask = 0, window: Shape = ()) -> "View":
+        return View(self.buffer, self.dtype, tuple(shape), strides, self.offset + shift, window or self.window)
+
+    def numpy(self) -> Array:
+        memory = self.buffer.memory
+        if memory.flags.c_contiguous:
+            return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+        raise AssertionError("only dense buffers are opened")
+
+    def as_integers(self) -> "View":
+        return View(self.buffer, np.dtype(f"i{self.dtype.itemsize}"), self.shape, self.strides, self.offset)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        dense = dense_strides(self.shape, self.dtype.itemsize)
+        return all(size == 1 or stride == wanted for size, stride, wanted in zip(self.shape, self.strides, dense))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Array:
+        raise Untraceable
+
+    def reshape(self, shape: Sequence[int]) -> "View":
+        if not self.is_dense:
+            raise Untraceable
+        return View(self.buffer, self.dtype, tuple(shape), None, self.offset)
+
+    def transpose(self, *order: Any) -> "View":
+        order = order[0] if len(order) == 1 else order
+        return self.restrided([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def __getitem__(self, index: Any) -> "View":
+        dims = list(zip(self.shape, self.strides))[::-1]
+        kept: list[tuple[int, Any]] = []
+        shift = 0
+        for item in index if isinstance(index, tuple) else (index,):
+            if item is None:
+                kept.append((1, 0))
+            elif isinstance(item, slice):
+                size, stride = dims.pop()
+                picked = range(*item.indices(size))
+                kept.append((len(picked), stride * picked.step))
+                shift += picked.start * stride
+            else:
+                raise Untraceable
+        kept += dims[::-1]
+        return self.restrided([size for size, _ in kept], [stride for _, stride in kept], shift)
+
+    def broadcast(self, shape: Shape) -> "View":
+        extra = len(shape) - self.ndim
+        if any(size not in (1, full) for size, full in zip(self.shape[::-1], shape[::-1])) or extra < 0:
+            raise AssertionError(f"{self.shape} does not broadcast to {shape}")
+        return self.restrided(
+            shape,
+            [0] * extra
+            + [
+                stride if size > 1 or isinstance(stride, OffsetTable) else 0
+                for size, stride in zip(self.shape, self.strides)
+            ],
+        )
+
+    def moved(self, starts: Sequence[PerTask]) -> "View":
+        """The same strides from another origin, which may differ from task to task."""
+        strides, shift = list(self.strides), 0
+        for axis, (start, stride) in enumerate(zip(starts, strides)):
+            if isinstance(stride, OffsetTable):
+                strides[axis] = OffsetTable(stride.offsets.moved([start]))
+            elif stride:
+                shift = shift + start * stride
+        return self.restrided(self.shape, strides, shift)
+
+
+def aligned(nbytes: int) -> Array:
+    """Uninitialized bytes that start on a cache line."""
+    memory = np.empty(nbytes + 64, np.uint8)
+    start = -memory.__array_interface__["data"][0] % 64
+    return memory[start : start + nbytes]
+
+
+def cache_lines(nbytes: int) -> int:
+    """A size rounded up to whole cache lines."""
+    return -(-nbytes // 64) * 64
+
+
+def dense_strides(shape: Shape, itemsize: int) -> Shape:
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size
+    return tuple(strides[::-1])

@@ -30,7 +30,8 @@ def to_graph(document: Document, file: bytes = b"") -> Graph:
     graph = Graph(version_of(document), [])
     regions = sorted(document.get("regions", []), key=lambda region: region.get("name") != "main")
     # Control flow names a region, or else a block. Here every block is a region of its own.
-    taken, aliases = Names(), {}
+    taken = Names()
+    aliases: dict[str, str] = {}
     firsts = [(taken.fresh(region.get("name", "")), region["blocks"]) for region in regions if region.get("blocks")]
     for region, blocks in firsts:
         for block in blocks:
@@ -95,6 +96,7 @@ def _to_block(document: Document, region: str, graph: Graph, file: bytes) -> Blo
         if "acc_type" in attributes:
             attributes["acc_type"] = _DTYPES.get(attributes["acc_type"])
         location = operator["location"].get("text", "") if "location" in operator else ""
+        location = "" if location == "loc(unknown)" else location
         block.nodes.append(Node(op, operator.get("inputs", []), operator.get("outputs", []), attributes, location))
     if variables:
         _make_variable_access_explicit(block, variables)

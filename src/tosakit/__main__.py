@@ -1,0 +1,3 @@
+from tosakit.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,70 @@
+"""tosakit run"""
+
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+from tosakit.cli.common import Model, table
+from tosakit.errors import InputError
+from tosakit.formats.files import file_stems, inside, write_files
+from tosakit.formats.tensor_files import npy_chunks, read_tensor
+from tosakit.graph import Value
+from tosakit.numerics.conversion import widen
+from tosakit.numerics.dtypes import Array
+from tosakit.runtime.interpreter import Interpreter
+
+
+def main(arguments: Namespace) -> int:
+    model = Model(arguments.model)
+    interpreter = Interpreter(model.graph, arguments.level, precise=arguments.precise, threads=arguments.threads)
+    inputs = model.inputs(interpreter.inputs, arguments)
+    _set_variables(model, interpreter, arguments.variable)
+    listed = model.test.outputs if model.test else []
+    outputs = listed or _npy_files([value.name for value in interpreter.outputs])
+    names = [name for name, _ in outputs]
+    results = interpreter.run_stored(inputs, [*names, *(interpreter.tensors if arguments.dump else ())])
+    if skipped := [name for name in names if name not in results]:
+        raise InputError(f"{skipped[0]!r} has no value, as its block did not run")
+
+    files: dict[Path, tuple[Value, Array]] = {}
+    if arguments.dump:
+        files |= {arguments.dump / file: results[name] for name, file in _npy_files(list(results))}
+    if arguments.output:
+        files |= {inside(arguments.output, file): results[name] for name, file in outputs}
+        for name, file in model.test.variables if model.test else ():
+            files[inside(arguments.output, file)] = interpreter.variable(name), interpreter.get_variable(name)
+    write_files({path: npy_chunks(array, value.dtype) for path, (value, array) in files.items()}, model.sources)
+
+    written = [f"-> {arguments.output / file}" if arguments.output else "" for _, file in outputs]
+    print(table([(name, results[name][0], _preview(*results[name]), place) for name, place in zip(names, written)], ""))
+    if arguments.dump:
+        print(f"{len(results)} tensors -> {arguments.dump}")
+    elif not arguments.output:
+        print("Pass -o DIR to save the outputs.")
+    return 0
+
+
+def _npy_files(names: list[str]) -> list[tuple[str, str]]:
+    stems = file_stems(names)
+    return [(name, stems[name] + ".npy") for name in dict.fromkeys(names)]
+
+
+def _set_variables(model: Model, interpreter: Interpreter, settings: list[str]) -> None:
+    for name, file in model.test.variables if model.test else ():
+        # These files also receive results, so a stale one must not displace the graph's own initial value.
+        if model.test and not interpreter.variable(name).data and (model.test.folder / file).exists():
+            model.sources.append(model.test.folder / file)
+            interpreter.set_variable(name, read_tensor(model.sources[-1], name))
+    known = [name for value in model.graph.variables for name in (value.name, value.label) if name]
+    for text in settings:
+        chosen, path = model.named_file(text, known, "variable")
+        if chosen is None:
+            raise InputError(f"--variable takes NAME=FILE; found {text!r}")
+        interpreter.set_variable(chosen, read_tensor(path, chosen))
+
+
+def _preview(value: Value, stored: Array) -> str:
+    shown = widen(stored.reshape(-1)[:8], value.dtype)
+    text = " ".join(f"{number:.6g}" if value.dtype.is_float else str(number) for number in np.asarray(shown).tolist())
+    return f"[{text}{' ...' * (stored.size > 8)}]"

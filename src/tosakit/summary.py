@@ -1,0 +1,69 @@
+"""What a graph is made of, what it costs, and what a device needs to run it."""
+
+from collections import Counter
+from typing import Any
+
+from tosakit.checker import Program, analyse, report
+from tosakit.graph import Graph, Node, Value
+from tosakit.numerics.dtypes import SHAPE
+from tosakit.ops.fields import Region
+from tosakit.runtime.stepwise import last_uses
+from tosakit.target import EXTENSIONS, LEVEL_NONE, PROFILES
+
+
+def summarize(graph: Graph) -> dict[str, Any]:
+    """Plain data, fit for JSON. Each block counts once, however often it runs."""
+    program = analyse(graph, LEVEL_NONE)
+    needs = report(program, frozenset(PROFILES), frozenset(EXTENSIONS))
+    operators = Counter(node.op for block in graph.blocks for node in block.nodes)
+    return {
+        "version": str(graph.version),
+        "status": needs.status.name,
+        "inputs": list(map(_describe, program.main.inputs)),
+        "outputs": list(map(_describe, program.main.outputs)),
+        "variables": list(map(_describe, graph.variables)),
+        "operators": dict(operators.most_common()),
+        "macs": 0 if needs.findings else sum(op.macs for op in program.operators),
+        "weight_bytes": sum(value.nbytes for value in program.constants if value.dtype is not SHAPE),
+        "peak_bytes": 0 if needs.findings else peak_bytes(program),
+        "profiles": needs.profiles,
+        "extensions": needs.extensions,
+        "level": needs.level,
+        "causes": {feature: _by_operator(nodes) for feature, nodes in needs.causes.items()},
+    }
+
+
+def peak_bytes(program: Program) -> int:
+    """The most memory that tensors other than constants take at once, run in order with nothing fused."""
+    peaks: dict[str, int] = {}
+
+    def peak(region: str) -> int:
+        if region not in peaks:
+            routine = program.routines[region]
+            live = most = sum(value.nbytes for value in routine.inputs)
+            for op, released in zip(
+                routine.steps, last_uses([op.operands + op.outputs for op in routine.steps], routine.outputs)
+            ):
+                live += sum(value.nbytes for value in op.outputs)
+                most = max(most, live)
+                for field in op.attribute_fields:
+                    if isinstance(field, Region):
+                        most = max(most, live + peak(getattr(op, field.name)))
+                live -= sum(value.nbytes for value in released if value not in program.constants)
+            peaks[region] = most
+        return peaks[region]
+
+    return peak(program.graph.main.region) + sum(value.nbytes for value in program.graph.variables)
+
+
+def _describe(value: Value) -> dict[str, Any]:
+    return {"name": value.name, "type": value.dtype.name, "shape": list(value.shape)}
+
+
+def _by_operator(nodes: list[Node]) -> dict[str, list[str]]:
+    tensors: dict[str, list[str]] = {}
+    for node in nodes:
+        tensors.setdefault(node.op or "input", []).append(
+            node.outputs[0] if node.outputs else node.attributes.get("name", "")
+        )
+    return dict(sorted(tensors.items(), key=lambda item: (item[0].startswith("CONST"), -len(item[1]))))

@@ -1,5 +1,8 @@
 """Comparisons that tests share."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 
 
@@ -37,3 +40,9 @@ def _compare(actual, expected, prefix):
         found, wanted = (f"{array[first]} ({int(array.view(bits)[first]):#x})" for array in (actual, expected))
         wrong = same.size - np.count_nonzero(same)
         raise AssertionError(f"{prefix}{wrong} of {same.size} differ; element {list(first)} is {found}, not {wanted}")
+
+
+def model_folders(kind):
+    """Parameters for the folders of one kind under TOSAKIT_MODELS. Without it, one that the `models` fixture skips."""
+    root = os.environ.get("TOSAKIT_MODELS")
+    return sorted(path.name for path in Path(root, kind).iterdir() if path.is_dir()) if root else ["none"]

@@ -1,0 +1,164 @@
+"""The compiled path against the NumPy path, bit for bit. TOSAKIT_TEST_SEEDS sets how many cases each row gets."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+from cases import CUSTOM_NAMES, ROWS, Draw, random_case, row_id, seeded
+from chains import random_chain
+from support import assert_same_bits
+
+import tosakit
+from benchmarks.networks import NETWORKS, TYPES
+from tosakit.kernels.driver import Segment
+from tosakit.kernels.targets import target_named
+from tosakit.numerics.dtypes import I8, I16, I32
+from tosakit.runtime import interpreter
+from tosakit.runtime.inputs import random_tensor
+
+SEEDS = int(os.environ.get("TOSAKIT_TEST_SEEDS", "3"))
+
+
+def available(target):
+    try:
+        return bool(target_named(target))
+    except tosakit.Unsupported:
+        return False
+
+
+TARGETS = [target for target in ("native", "avx2", "generic") if available(target)]
+SETTINGS = [{"target": target, "threads": threads} for threads in (2, 1) for target in TARGETS]
+
+# These have no kernel: they are views, or NumPy runs them inside a plan.
+WITHOUT_KERNELS = {
+    "CONST", "CONST_SHAPE", "IDENTITY", "REVERSE", "SLICE", "TRANSPOSE", "RESHAPE", "CUSTOM", "VARIABLE",
+    "VARIABLE_READ", "VARIABLE_WRITE", "FFT2D", "RFFT2D", "GATHER", "SCATTER", "INTDIV", "POW",
+}  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def passing_custom():
+    tosakit.register_custom(*CUSTOM_NAMES, lambda arrays, positions: [arrays[i] for i in positions])
+
+
+@pytest.fixture
+def segments(monkeypatch):
+    """Whether each stretch of generated code that ran passed its checks."""
+    outcomes, run = [], Segment.run
+
+    def recorded(self, scratch):
+        outcomes.append(run(self, scratch))
+        return outcomes[-1]
+
+    monkeypatch.setattr(Segment, "run", recorded)
+    return outcomes
+
+
+def outcome(graph, inputs, outputs=None, **options):
+    """Two runs' results, or the findings."""
+    try:
+        model = tosakit.Interpreter(graph, **options)
+        return [model.run(inputs, outputs) for _ in range(2)]
+    except tosakit.Unpredictable as error:
+        return error.findings
+
+
+def compare(graph, inputs, settings, precise=False, outputs=None):
+    expected = outcome(graph, inputs, outputs, engine="numpy", precise=precise)
+    for options in settings:
+        actual = outcome(graph, inputs, outputs, engine="compiled", precise=precise, **options)
+        if isinstance(expected[0], tosakit.Finding):
+            assert actual == expected
+            continue
+        assert isinstance(actual[0], dict), actual
+        for found, wanted in zip(actual, expected):
+            assert list(found) == list(wanted)
+            for name in wanted:
+                assert_same_bits(found[name], wanted[name])
+                assert found[name].tobytes() == wanted[name].tobytes() or precise, "the NaNs differ"
+
+
+@pytest.mark.parametrize(("op", "row"), ROWS, ids=[row_id(*case) for case in ROWS])
+def test_every_operator_and_type_row(op, row):
+    settings = itertools.islice(itertools.cycle(SETTINGS), int(seeded(op, row.types).integers(6)), None)
+    for seed, options in zip(range(SEEDS), settings):
+        rng = seeded("compiled", op, row.types, seed)
+        case = random_case(op, row, rng, scale=(1, 12, 400)[seed % 3])
+        compare(*case, [options], precise=rng.random() < 0.2)
+
+
+@pytest.mark.parametrize("op", sorted({op for op, _ in ROWS} - WITHOUT_KERNELS))
+def test_the_comparison_reaches_generated_code(op, segments):
+    for seed, (_, row) in itertools.product(range(6), [case for case in ROWS if case[0] == op]):
+        compare(*random_case(op, row, seeded("reached", op, seed), scale=12, risk=0), SETTINGS[:1])
+        if any(segments):
+            return
+    pytest.fail(f"no case of {op} ran a kernel")
+
+
+@pytest.mark.parametrize("seed", range(25 * SEEDS))
+def test_fused_chains(seed):
+    rng = seeded("chain", seed)
+    compare(*random_chain(rng), [SETTINGS[seed % len(SETTINGS)]], precise=rng.random() < 0.1)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks(name, dtype, segments):
+    graph = NETWORKS[name](dtype, size=34, width=3, **({"depth": 1} if name == "transformer" else {}))
+    model = tosakit.Interpreter(graph)
+    inputs = [random_tensor(value, seeded(name)) for value in model.inputs]
+    compare(graph, inputs, SETTINGS)
+    compare(graph, inputs, SETTINGS[:1], outputs=list(model.tensors))
+    assert segments and all(segments)
+
+
+@pytest.mark.parametrize("options", SETTINGS, ids=str)
+@pytest.mark.parametrize("position", [0, 1, 70_000, 99_998])
+def test_a_check_in_a_fused_kernel_names_its_operator_and_element(options, position, segments):
+    b = tosakit.Builder()
+    total = b.rename(b.add(b.cast(b.input("x", [99_999], I16), I32), 2**31 - 100), "total")
+    graph = b.build(b.rescale(total, I8, 1 << 30, 60))
+    x = np.zeros(99_999, np.int16)
+    model = tosakit.Interpreter(graph, engine="compiled", **options)
+    x[position] = 100
+    with pytest.raises(tosakit.Unpredictable, match=rf"total \(ADD\): element \[{position}\]: 100 \+ 2147483548"):
+        model.run([x])
+    x[position] = 99
+    assert set(model.run([x])["rescale"]) == {2}
+    assert segments == [False, True]
+
+
+@pytest.mark.parametrize("options", SETTINGS, ids=str)
+def test_a_partial_sum_that_overflows_and_comes_back_is_caught(options):
+    b = tosakit.Builder()
+    weights = np.repeat([127, -127], 140_000).reshape(1, 1, 1, -1)
+    graph = b.build(b.conv2d(b.input("x", weights.shape, I8), weights))
+    model = tosakit.Interpreter(graph, engine="compiled", **options)
+    assert model.run([np.ones(weights.shape, np.int8)])["conv2d"].item() == 0
+    with pytest.raises(tosakit.Unpredictable, match="accumulator-overflow"):
+        model.run([np.full(weights.shape, 127, np.int8)])
+
+
+@pytest.mark.parametrize("options", SETTINGS, ids=str)
+@pytest.mark.parametrize("constant", [0, 1])
+def test_padding_is_not_multiplied_by_an_infinite_weight(options, constant):
+    draw = Draw(seeded("padding"))
+    weights = np.ones((1, 3, 3, 1))
+    weights[0, 0, 0] = np.inf
+    x = draw.input(np.ones((1, 4, 4, 1)), tosakit.numerics.dtypes.FP32)
+    case = draw.finish(draw.builder.conv2d(x, draw.operand(weights, x.dtype, constant), pad=(1, 1, 1, 1)))
+    result = tosakit.Interpreter(case.graph, engine="compiled", **options).run(case.inputs)["conv2d"][0, ..., 0]
+    assert result[0].tolist() == [4, 6, 6, 4] and np.isposinf(result[1:, 1:]).all()
+
+
+def test_auto_compiles_only_once_it_pays(segments, monkeypatch):
+    b = tosakit.Builder()
+    model = tosakit.Interpreter(b.build(b.abs(b.input("x", [1000], I32))))
+    x = np.arange(1000) - 500
+    assert_same_bits(model.run([x])["abs"], np.abs(x).astype(np.int32))
+    assert not segments
+    monkeypatch.setattr(interpreter, "_COMPILE_AFTER", 0)
+    assert_same_bits(model.run([x])["abs"], np.abs(x).astype(np.int32))
+    assert segments == [True]

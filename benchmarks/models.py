@@ -35,7 +35,7 @@ def models(folder: Path | None, chosen: Callable[[str], bool]) -> Iterator[tuple
     ):
         if chosen(path.parent.name):
             test = Description.read(path)
-            model = tosakit.Interpreter(test.load_graph())
+            model = tosakit.Interpreter(test.graph_path)
             inputs = [test.load_input(value.name).view(value.dtype.storage) for value in model.inputs]
             yield path.parent.name, test.graph_path.read_bytes(), inputs
 

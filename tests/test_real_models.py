@@ -37,7 +37,7 @@ def assert_as_arm(value: Value, ours, theirs, exact):
 @pytest.mark.parametrize("name", model_folders("valid"))
 def test_stored_outputs(models, name, engine):
     test = Description.read(models / "valid" / name)
-    model = tosakit.Interpreter(test.load_graph(), engine=engine)
+    model = tosakit.Interpreter(test.graph_path, engine=engine)
     results = model.run_stored({name: test.load_input(name) for name, _ in test.inputs})
     inexact = inexact_tensors(model)
     assert list(results) == [name for name, _ in test.outputs]
@@ -48,7 +48,7 @@ def test_stored_outputs(models, name, engine):
 
 @pytest.mark.parametrize("name", model_folders("valid"))
 def test_intermediates_on_random_inputs(models, arm, name):
-    graph = Description.read(models / "valid" / name).load_graph()
+    graph = tosakit.load(Description.read(models / "valid" / name).graph_path)
     fused = tosakit.Interpreter(graph, engine="compiled")
     inputs = [random_tensor(value, seeded(name)) for value in fused.inputs]
     final = fused.run_stored(inputs)

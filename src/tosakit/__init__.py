@@ -17,8 +17,8 @@ from tosakit.errors import (
 if TYPE_CHECKING:
     from tosakit.builder import Builder
     from tosakit.checker import Report, check
-    from tosakit.formats.graph_files import load, save, serialize
     from tosakit.graph import Graph, Value
+    from tosakit.graph_files import load, save, serialize
     from tosakit.ops.control import register_custom
     from tosakit.runtime.interpreter import Interpreter, run
 
@@ -28,7 +28,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "builder": ["Builder"],
     "checker": ["Report", "check"],
-    "formats.graph_files": ["load", "save", "serialize"],
+    "graph_files": ["load", "save", "serialize"],
     "graph": ["Graph", "Value"],
     "ops.control": ["register_custom"],
     "runtime.interpreter": ["Interpreter", "run"],
@@ -42,6 +42,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("arm", "datasets", "layers"):
+        return import_module(f"tosakit.{name}")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"tosakit.{module}"), name)

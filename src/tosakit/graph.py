@@ -1,10 +1,12 @@
 """A TOSA graph as plain data. Nothing here is checked: `checker` does that."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from tosakit.errors import InputError, listing
+from tosakit.numerics.conversion import check_shape
 from tosakit.numerics.dtypes import Array, DType, Shape
 from tosakit.numerics.packing import Bytes, unpack
 from tosakit.target import Version
@@ -19,6 +21,8 @@ class Value:
     shape: Shape
     data: Bytes | None = field(default=None, repr=False)  # packed; means something only for constants and variables
     label: str = field(default="", repr=False)  # a variable's name in the source program
+    # If the source program's tensor is unsigned: whether this one has the same bits, or is lower by half the range.
+    unsigned: Literal["", "bits", "shifted"] = field(default="", repr=False)
 
     @property
     def size(self) -> int:
@@ -59,15 +63,40 @@ class Block:
     values: list[Value] = field(default_factory=list, repr=False)
 
 
+class Family(NamedTuple):
+    """The graphs that a model with dynamic input dimensions stands for."""
+
+    signatures: dict[str, Shape]  # of every input, with -1 where any size will do
+    member: Callable[[dict[str, Shape]], "Graph"]  # the static graph for a shape of every input
+
+
 @dataclass(slots=True, eq=False)
 class Graph:
     version: Version
     blocks: list[Block]  # the main block first
     variables: list[Value] = field(default_factory=list)
+    family: Family | None = field(default=None, repr=False)
 
     @property
     def main(self) -> Block:
         return self.blocks[0]
+
+
+def specialize(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
+    """The static graph whose inputs have the given shapes. The other inputs keep theirs."""
+    declared = {value.name: value.shape for value in graph.main.values}
+    chosen = {name: declared.get(name, ()) for name in graph.main.inputs}
+    signatures = graph.family.signatures if graph.family else dict(chosen)
+    for name, shape in shapes.items():
+        if name not in signatures:
+            raise InputError(f"no input is named {name!r}; the graph's inputs are {listing(signatures)}")
+        chosen[name] = tuple(map(int, shape))
+        free = [size if wanted == -1 and size > 0 else wanted for size, wanted in zip(chosen[name], signatures[name])]
+        expected = (*free, *signatures[name][len(free) :])
+        check_shape(chosen[name], expected, f"input {name!r}")
+    if unbound := [name for name, shape in chosen.items() if -1 in shape]:
+        raise InputError(f"input {unbound[0]!r} has the dynamic shape {list(chosen[unbound[0]])}; give its size")
+    return graph.family.member(chosen) if graph.family else graph
 
 
 class Names:

@@ -27,6 +27,11 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, dims = text.rpartition("=")
+    return name, tuple(_count(size) for size in dims.lower().replace(",", "x").split("x") if dims)
+
+
 def _parser() -> Parser:
     parser = Parser(prog="tosakit", description="Run and check TOSA graphs.", epilog=_STATUSES)
     parser.add_argument("--version", action="version", version=f"tosakit {__version__}")
@@ -35,6 +40,8 @@ def _parser() -> Parser:
     def command(name: str, summary: str, *, level: bool = True, json: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, epilog=_STATUSES)
         added.add_argument("model", type=Path, metavar="MODEL|TESTDIR", help="a graph, or a folder with a desc.json")
+        dynamic = "the size of an input that has dynamic dimensions"
+        added.add_argument("--shape", type=_shape, action="append", metavar="[NAME=]1x224x224x3", help=dynamic)
         if level:
             added.add_argument("--level", type=str.lower, choices=["8k", "none"], default="8k", help="default: 8k")
         if json:
@@ -57,6 +64,10 @@ def _parser() -> Parser:
         check.add_argument(f"--{feature}", nargs="+", action="extend", metavar="NAME", help=advice)
 
     command("info", "describe a graph and what a device needs to run it", level=False)
+
+    convert = command("convert", "write a model as .tosa, .json or .mlir", level=False, json=False)
+    convert.add_argument("output", type=Path, metavar="OUT", help="its suffix selects the format")
+    convert.add_argument("--tosa-version", choices=["1.0", "1.1"], help="restamp the graph, if it is legal there")
     return parser
 
 

@@ -9,7 +9,7 @@ from tosakit.cli.common import Model, finding_fields
 
 
 def main(arguments: Namespace) -> int:
-    report = check(Model(arguments.model).graph, arguments.level, arguments.profile, arguments.extension)
+    report = check(Model(arguments).graph, arguments.level, arguments.profile, arguments.extension)
     if arguments.json:
         fields = {"status": report.status.name, "findings": list(map(finding_fields, report.findings))}
         needs = {"profiles": report.profiles, "extensions": report.extensions, "level": report.level}

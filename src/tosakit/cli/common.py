@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tosakit.errors import Finding, InputError, listing, printable
-from tosakit.formats.graph_files import load
 from tosakit.formats.tensor_files import read_tensor, read_tensors
 from tosakit.formats.testdir import Description, is_test
-from tosakit.graph import Value
+from tosakit.graph import Value, specialize
+from tosakit.graph_files import load
 from tosakit.numerics.dtypes import Array
 from tosakit.runtime.inputs import random_tensor
 
@@ -19,10 +19,14 @@ from tosakit.runtime.inputs import random_tensor
 class Model:
     """A MODEL|TESTDIR argument. `sources` are the files read so far, which must not be overwritten."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, arguments: Namespace) -> None:
+        path = arguments.model
         self.test = Description.read(path) if is_test(path) else None
         self.sources = [self.test.graph_path, self.test.folder / "desc.json"] if self.test else [path]
         self.graph = load(self.sources[0])
+        if arguments.shape:
+            names = self.graph.main.inputs
+            self.graph = specialize(self.graph, {name or "".join(names[:1]): dims for name, dims in arguments.shape})
 
     def named_file(self, text: str, names: Iterable[str], kind: str) -> tuple[str | None, Path]:
         """Split [NAME=]FILE, where either part may hold an equals sign."""

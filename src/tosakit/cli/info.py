@@ -11,7 +11,7 @@ from tosakit.summary import summarize
 
 
 def main(arguments: Namespace) -> int:
-    facts = summarize(Model(arguments.model).graph)
+    facts = summarize(Model(arguments).graph)
     status = Status[facts["status"]]
     if arguments.json:
         print(json.dumps(facts, indent=2))

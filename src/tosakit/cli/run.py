@@ -16,7 +16,7 @@ from tosakit.runtime.interpreter import Interpreter
 
 
 def main(arguments: Namespace) -> int:
-    model = Model(arguments.model)
+    model = Model(arguments)
     interpreter = Interpreter(model.graph, arguments.level, precise=arguments.precise, threads=arguments.threads)
     inputs = model.inputs(interpreter.inputs, arguments)
     _set_variables(model, interpreter, arguments.variable)

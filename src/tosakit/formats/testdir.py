@@ -5,9 +5,7 @@ from typing import Any
 
 from tosakit.errors import FormatError
 from tosakit.formats.files import parse_json, read_bytes, reading
-from tosakit.formats.graph_files import load
 from tosakit.formats.tensor_files import read_tensor
-from tosakit.graph import Graph
 from tosakit.numerics.dtypes import Array
 
 
@@ -44,9 +42,6 @@ class Description:
         if len(set(pairs := list(zip(names, files)))) > len(set(files if kind == "ofm" else names)):
             raise FormatError(f'"{kind}_name" and "{kind}_file" use one {"file" if kind == "ofm" else "name"} twice')
         return pairs
-
-    def load_graph(self) -> Graph:
-        return load(self.graph_path)
 
     def load_input(self, name: str) -> Array:
         return read_tensor(self.folder / dict(self.inputs)[name], name)

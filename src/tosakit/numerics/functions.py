@@ -13,6 +13,7 @@ from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import Array
 
 _EXP_RANGE, _EXP_STEPS = (-746, 710), 16
+_EXP_LAST_FINITE = 709.75  # of the grid; exp itself overflows a little later
 _TANH_LIMIT = 20  # tanh is 1 in fp64 from here on
 _ERF_LIMIT, _ERF_STEPS = 6, 512
 
@@ -38,10 +39,12 @@ def _erf_tables() -> tuple[Array, Array]:
     return np.array([math.erf(x) for x in grid]), np.exp(-grid * grid) * (2 / math.sqrt(math.pi))
 
 
-def _nearest(arith: Arithmetic, x: Values, low: int, high: int, steps: int) -> tuple[Values, Values, Values]:
+def _nearest(
+    arith: Arithmetic, x: Values, low: int, high: int, steps: int, last: float = 0
+) -> tuple[Values, Values, Values]:
     """The index and position of the grid point nearest to x, clamped to the grid, and x's exact distance from it."""
     x = np.where(x < low, float(low), np.where(x > high, float(high), x))
-    point = np.rint(x * float(steps))
+    point = np.rint((np.where(x > last, last, x) if last else x) * float(steps))
     return arith.to_int(point, low * steps, high * steps) - low * steps, point * (1 / steps), x - point * (1 / steps)
 
 
@@ -53,7 +56,7 @@ def _small_expm1(r: Values) -> Values:
 
 
 def exp(arith: Arithmetic, x: Values) -> Values:
-    index, _, rest = _nearest(arith, x, *_EXP_RANGE, _EXP_STEPS)
+    index, _, rest = _nearest(arith, x, *_EXP_RANGE, _EXP_STEPS, last=_EXP_LAST_FINITE)
     return arith.lookup(_exp_table(), index) * (_small_expm1(rest) + 1.0)
 
 

@@ -56,7 +56,7 @@ def accept(given: Any, value: Value, what: str, *, unsigned: bool = False, preci
         check_shape(array.shape, value.shape, what)
     if precise and value.dtype.is_float and array.dtype == FP64.storage:
         return array
-    stored = to_stored(array, value.dtype, what, unsigned=unsigned)
+    stored = to_stored(array, value.dtype, what, unsigned=unsigned or value.unsigned == "bits")
     return widen(stored, value.dtype) if precise else stored
 
 

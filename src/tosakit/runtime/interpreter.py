@@ -10,10 +10,10 @@ import numpy as np
 
 from tosakit.checker import Routine, analyse
 from tosakit.errors import InputError, Unsupported, listing, raise_for
-from tosakit.formats.graph_files import Source, load
-from tosakit.graph import Names, Value
-from tosakit.numerics.conversion import widen
-from tosakit.numerics.dtypes import SHAPE, Array, public
+from tosakit.graph import Names, Value, specialize
+from tosakit.graph_files import Source, load
+from tosakit.numerics.conversion import as_array, widen
+from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
 from tosakit.ops.control import Machine
 from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned
 from tosakit.runtime.stepwise import Recheck, Stepwise
@@ -23,6 +23,7 @@ Engine = Literal["auto", "numpy", "compiled"]
 
 # In nanoseconds of NumPy work, roughly. A block is compiled once it has cost about what compiling would.
 _COMPILE_AFTER = 30_000_000
+_MOST_SHAPES = 32  # of a dynamic model, whose plans are kept
 
 
 class Runner(Protocol):
@@ -66,7 +67,8 @@ class Interpreter:
         raise_for(self.program.findings)
         self.inputs = self.program.main.inputs
         self.outputs = self.program.main.outputs
-        self.precise, self.engine, self.target = precise, engine, target
+        self.level, self.precise, self.engine, self.target = level, precise, engine, target
+        self._members: dict[tuple[Shape, ...], Interpreter] = {}
         self.threads = threads or available_cores()
         self._unsigned = read_as_unsigned(self.program.main)
         self._runners: dict[tuple[str, tuple[Value, ...]], Runner] = {}
@@ -96,10 +98,17 @@ class Interpreter:
 
     def run_stored(self, inputs: Inputs = (), outputs: Iterable[str] | None = None) -> dict[str, tuple[Value, Array]]:
         """As `run`, with each tensor's declaration, and bf16 and fp8 left as their bits."""
+        arrays = by_position(self.inputs, inputs)
+        if (member := self._member(arrays)) is not self:
+            with self._lock:
+                member._variables = self._variables
+                results = member.run_stored(arrays, outputs)
+                self._variables = member._variables
+                return results
         wanted = {value.name: value for value in self.outputs} if outputs is None else self._named(outputs)
         stored = [
             accept(given, value, "input", unsigned=value in self._unsigned, precise=self.precise)
-            for given, value in zip(by_position(self.inputs, inputs), self.inputs)
+            for given, value in zip(arrays, self.inputs)
         ]
         with self._lock, np.errstate(all="ignore"):
             try:
@@ -108,7 +117,7 @@ class Interpreter:
                 raise Unsupported("the graph needs more memory than this machine has") from None
             self._variables = machine.variables
             return {
-                name: (value, np.array(machine.seen[value], order="C"))
+                name: (value, _handed_out(machine.seen[value], value))
                 for name, value in wanted.items()
                 if value in machine.seen
             }
@@ -143,6 +152,21 @@ class Interpreter:
         for value in [v for v in declared if v.name == name] + [v for v in declared if v.label == name]:
             return value
         raise InputError(f"no variable is named {name!r}; the graph's are {listing(value.name for value in declared)}")
+
+    def _member(self, arrays: Sequence[Any]) -> "Interpreter":
+        """The interpreter of the static graph that suits these inputs."""
+        if not self.graph.family:
+            return self
+        shapes = tuple(as_array(array, f"input {value.name!r}").shape for array, value in zip(arrays, self.inputs))
+        if shapes == tuple(value.shape for value in self.inputs):
+            return self
+        with self._lock:
+            member = self._members.pop(shapes, None) or Interpreter(
+                specialize(self.graph, dict(zip(self.graph.main.inputs, shapes))),
+                self.level, precise=self.precise, engine=self.engine, threads=self.threads, target=self.target,
+            )  # fmt: skip
+            self._members = dict(list(self._members.items())[-_MOST_SHAPES:]) | {shapes: member}
+        return member
 
     def _named(self, names: Iterable[str]) -> dict[str, Value]:
         names = [names] if isinstance(names, str) else list(names)
@@ -205,6 +229,11 @@ class _Run(Machine):
             results = [np.array(result) for result in results]  # the block's memory is reused when it next runs
         self.seen.update(zip(watched, results[len(routine.outputs) :]))
         return results[: len(routine.outputs)]
+
+
+def _handed_out(stored: Array, value: Value) -> Array:
+    array = np.array(stored, order="C")
+    return array.view(f"u{array.itemsize}") if value.unsigned == "bits" else array
 
 
 def available_cores() -> int:

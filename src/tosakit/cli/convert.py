@@ -15,7 +15,7 @@ def main(arguments: Namespace) -> int:
     if arguments.output.resolve() in [source.resolve() for source in model.sources]:
         raise InputError(f"writing {arguments.output} would overwrite the input; choose another name")
     if arguments.tosa_version:
-        graph.version = Version(*map(int, arguments.tosa_version.split(".")), draft=arguments.tosa_version != "1.0")
+        graph.version = Version(1, 0) if arguments.tosa_version == "1.0" else Version(1, 1, draft=True)
         raise_for([finding for finding in analyse(graph, LEVEL_NONE).findings if finding.status is Status.ERROR])
     save(graph, arguments.output)
     print(f"TOSA {graph.version}, {sum(len(block.nodes) for block in graph.blocks)} operators -> {arguments.output}")

@@ -20,7 +20,7 @@ def read(data: bytes, root: Table) -> Document:
 
 def _checked(value: Any, kind: Type, path: str) -> Any:
     if isinstance(kind, dict) and isinstance(value, dict):
-        fields = {}
+        fields: Document = {}
         for name, field in slots(kind):
             if value.get(name) is None:
                 continue

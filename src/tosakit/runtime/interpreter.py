@@ -75,6 +75,7 @@ class Interpreter:
         self._costs = {region: numpy_cost(routine) for region, routine in self.program.routines.items()}
         self._spent = dict.fromkeys(self._costs, 0)
         self._lock = threading.RLock()
+        self._variables: dict[str, Array] = {}
         self.reset_variables()
 
     @cached_property

@@ -159,6 +159,6 @@ def test_auto_compiles_only_once_it_pays(segments, monkeypatch):
     x = np.arange(1000) - 500
     assert_same_bits(model.run([x])["abs"], np.abs(x).astype(np.int32))
     assert not segments
-    monkeypatch.setattr(interpreter, "_COMPILE_AFTER", 0)
+    monkeypatch.setattr(interpreter, "compile_cost", lambda steps: 0)
     assert_same_bits(model.run([x])["abs"], np.abs(x).astype(np.int32))
     assert segments == [True]

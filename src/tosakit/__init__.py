@@ -17,6 +17,8 @@ from tosakit.errors import (
 if TYPE_CHECKING:
     from tosakit.builder import Builder
     from tosakit.checker import Report, check
+    from tosakit.compliance.verdict import Verdict
+    from tosakit.compliance.verifier import verify_data
     from tosakit.graph import Graph, Value
     from tosakit.graph_files import load, save, serialize
     from tosakit.ops.control import register_custom
@@ -28,6 +30,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "builder": ["Builder"],
     "checker": ["Report", "check"],
+    "compliance.verdict": ["Verdict"],
+    "compliance.verifier": ["verify_data"],
     "graph_files": ["load", "save", "serialize"],
     "graph": ["Graph", "Value"],
     "ops.control": ["register_custom"],
@@ -36,8 +40,8 @@ _HOMES = {
 
 __all__ = [
     "Builder", "Finding", "FormatError", "Graph", "InputError", "Interpreter", "InvalidGraph", "Report", "Status",
-    "TosaError", "Unpredictable", "Unsupported", "Value", "check", "load", "register_custom", "run", "save",
-    "serialize",
+    "TosaError", "Unpredictable", "Unsupported", "Value", "Verdict", "check", "load", "register_custom", "run",
+    "save", "serialize", "verify_data",
 ]  # fmt: skip
 
 

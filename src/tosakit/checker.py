@@ -15,7 +15,6 @@ from tosakit.numerics.dtypes import SHAPE, Array
 from tosakit.ops import OPERATORS, Operator
 from tosakit.ops.checking import Abandon, Check, Signature
 from tosakit.ops.data import Const
-from tosakit.ops.fields import Region
 from tosakit.target import EXTENSIONS, LEVEL_8K, LEVEL_NONE, PROFILES, V1_0, V1_1, Level, features_named, level_named
 
 _LARGEST_FOLDED = 1 << 24  # elements or MACs; larger constant work is left to the run
@@ -246,14 +245,8 @@ def _check_nesting(program: Program, check: Check) -> None:
     """Walk the calls between blocks breadth first, so that a block that reaches itself stops at the limit."""
     regions = {program.graph.main.region}
     for depth in range(1, check.level.max_nesting + 2):
-        callers = [
-            (op.node, getattr(op, attribute.name))
-            for region in sorted(regions)
-            for op in program.routines[region].steps
-            if not op.pure
-            for attribute in op.attribute_fields
-            if isinstance(attribute, Region)
-        ]
+        steps = [op for region in sorted(regions) for op in program.routines[region].steps if not op.pure]
+        callers = [(op.node, region) for op in steps for region in op.regions]
         if not callers:
             return
         if depth in (LEVEL_8K.max_nesting + 1, check.level.max_nesting + 1):

@@ -47,6 +47,11 @@ class RuleError(TosaError):
         super().__init__(findings)
         self.findings = list(findings)
 
+    @property
+    def arm_status(self) -> Status:
+        """Arm's tools and tests count too high a rank as an error; the specification, as a level failure."""
+        return Status.ERROR if any(finding.rule == "graph.level-rank" for finding in self.findings) else self.status
+
     def __str__(self) -> str:
         shown = [str(finding) for finding in self.findings[:10]]
         if len(self.findings) > len(shown):

@@ -6,7 +6,6 @@ from typing import Any
 from tosakit.checker import Program, analyse, report
 from tosakit.graph import Graph, Node, Value
 from tosakit.numerics.dtypes import SHAPE
-from tosakit.ops.fields import Region
 from tosakit.runtime.stepwise import last_uses
 from tosakit.target import EXTENSIONS, LEVEL_NONE, PROFILES
 
@@ -45,10 +44,7 @@ def peak_bytes(program: Program) -> int:
                 routine.steps, last_uses([op.operands + op.outputs for op in routine.steps], routine.outputs)
             ):
                 live += sum(value.nbytes for value in op.outputs)
-                most = max(most, live)
-                for field in op.attribute_fields:
-                    if isinstance(field, Region):
-                        most = max(most, live + peak(getattr(op, field.name)))
+                most = max(most, live + max(map(peak, op.regions), default=0))
                 live -= sum(value.nbytes for value in released if value not in program.constants)
             peaks[region] = most
         return peaks[region]

@@ -11,14 +11,20 @@ from typing import NoReturn
 from tosakit import __version__
 from tosakit.errors import RuleError, TosaError, printable
 
+Add = Callable[..., object]  # adds an argument to a parser
+
 CANNOT = 3  # 1 and 2 are verdicts on a graph, so no other failure may use them
-_STATUSES = "exit status: 0 valid, 1 unpredictable, 2 invalid, 3 tosakit could not do the job"
+_STATUSES = (
+    "exit status: 0 valid or compliant, 1 unpredictable, 2 invalid or not compliant, 3 tosakit could not do the job"
+)
 
 
 class Parser(argparse.ArgumentParser):
+    cannot = CANNOT
+
     def error(self, message: str) -> NoReturn:
         self.print_usage(sys.stderr)
-        self.exit(CANNOT, f"{self.prog}: {printable(message)}\n")
+        self.exit(self.cannot, f"{self.prog}: {printable(message)}\n")
 
 
 def _count(text: str) -> int:
@@ -32,42 +38,79 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(_count(size) for size in dims.lower().replace(",", "x").split("x") if dims)
 
 
+def _model(add: Add) -> None:
+    add("model", type=Path, metavar="MODEL|TESTDIR", help="a graph, or a folder with a desc.json")
+    add("--shape", type=_shape, action="append", metavar="[NAME=]1x224x224x3", help="fix an input's dynamic dimensions")
+
+
+def _inputs(add: Add) -> None:
+    add("-i", "--input", action="append", default=[], metavar="[NAME=]FILE", help="an .npy or .npz file")
+    add("--random", action="store_true", help="use random data for the inputs that -i does not give")
+    add("--seed", type=_count, default=0, help="for --random; default: 0")
+
+
+def _level(add: Add) -> None:
+    add("--level", type=str.lower, choices=["8k", "none"], default="8k", help="default: 8k")
+
+
+def _target(add: Add) -> None:
+    for feature, example in (("profile", "PRO-INT"), ("extension", "EXT-INT16, or none")):
+        advice = f"the device has only these, such as {example}; default: all"
+        add(f"--{feature}", nargs="+", action="extend", metavar="NAME", help=advice)
+
+
+def _tolerance(add: Add) -> None:
+    advice = "for stretches of float operators: the error allowed, as a share of the tensor's largest value"
+    add("--tolerance", type=float, metavar="SHARE", help=advice)
+
+
+def _json(add: Add) -> None:
+    add("--json", action="store_true", help="print the result as JSON")
+
+
 def _parser() -> Parser:
-    parser = Parser(prog="tosakit", description="Run and check TOSA graphs.", epilog=_STATUSES)
+    parser = Parser(prog="tosakit", description="Run, check and test TOSA graphs.", epilog=_STATUSES)
     parser.add_argument("--version", action="version", version=f"tosakit {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *, level: bool = True, json: bool = True) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary, epilog=_STATUSES)
-        added.add_argument("model", type=Path, metavar="MODEL|TESTDIR", help="a graph, or a folder with a desc.json")
-        dynamic = "the size of an input that has dynamic dimensions"
-        added.add_argument("--shape", type=_shape, action="append", metavar="[NAME=]1x224x224x3", help=dynamic)
-        if level:
-            added.add_argument("--level", type=str.lower, choices=["8k", "none"], default="8k", help="default: 8k")
-        if json:
-            added.add_argument("--json", action="store_true", help="print the result as JSON")
-        return added
+    def command(name: str, summary: str, *options: Callable[[Add], object]) -> Add:
+        add = commands.add_parser(name, help=summary, description=summary, epilog=_STATUSES).add_argument
+        for option in options:
+            option(add)
+        return add
 
-    run = command("run", "compute a graph's outputs", json=False)
-    run.add_argument("-i", "--input", action="append", default=[], metavar="[NAME=]FILE", help="an .npy or .npz file")
-    run.add_argument("--random", action="store_true", help="use random data for the inputs that -i does not give")
-    run.add_argument("--seed", type=_count, default=0, help="for --random; default: 0")
-    run.add_argument("--variable", action="append", default=[], metavar="NAME=FILE", help="set a variable first")
-    run.add_argument("-o", "--output", type=Path, metavar="DIR", help="write the outputs here")
-    run.add_argument("--dump", type=Path, metavar="DIR", help="write every tensor here")
-    run.add_argument("--precise", action="store_true", help="compute floats in fp64")
-    run.add_argument("--threads", type=_count, metavar="N", help="default: all cores")
+    add = command("run", "compute a graph's outputs", _model, _inputs, _level)
+    add("--variable", action="append", default=[], metavar="NAME=FILE", help="set a variable first")
+    add("-o", "--output", type=Path, metavar="DIR", help="write the outputs here")
+    add("--dump", type=Path, metavar="DIR", help="write every tensor here")
+    add("--precise", action="store_true", help="compute floats in fp64")
+    add("--threads", type=_count, metavar="N", help="default: all cores")
 
-    check = command("check", "find the rules that a graph breaks, without running it")
-    for feature, example in (("profile", "PRO-INT"), ("extension", "EXT-INT16, or none")):
-        advice = f"allow only these, such as {example}; default: all"
-        check.add_argument(f"--{feature}", nargs="+", action="extend", metavar="NAME", help=advice)
+    command("check", "find the rules that a graph breaks, without running it", _model, _level, _target, _json)
+    command("info", "describe a graph and what a device needs to run it", _model, _json)
 
-    command("info", "describe a graph and what a device needs to run it", level=False)
+    add = command("verify", "judge a device's results for one test", _level, _tolerance, _json)
+    add("test", type=Path, metavar="TESTDIR", help="a folder with a desc.json")
+    add("--results", type=Path, required=True, metavar="DIR", help="holds the device's ofm_file files")
 
-    convert = command("convert", "write a model as .tosa, .json or .mlir", level=False, json=False)
-    convert.add_argument("output", type=Path, metavar="OUT", help="its suffix selects the format")
-    convert.add_argument("--tosa-version", choices=["1.0", "1.1"], help="restamp the graph, if it is legal there")
+    add = command("diff", "find where a device first goes wrong", _model, _inputs, _level, _tolerance, _json)
+    add("--dump", type=Path, required=True, metavar="DIR", help="the device's tensors: .npy, .npz or raw .bin files")
+    add("--map", type=Path, metavar="FILE", help='JSON that pairs files with tensors: {"layer3.bin": "conv1"}')
+    add("--all", action="store_true", help="list every dumped tensor")
+    add("--html", type=Path, metavar="FILE", help="write a self-contained report")
+    add("--reproducer", type=Path, metavar="DIR", help="write the first wrong operator as a test folder")
+
+    add = command("test", "run test folders", _level, _target)
+    add("folders", nargs="+", type=Path, metavar="DIR", help="searched recursively for desc.json files")
+    add("--op", nargs="+", action="extend", metavar="NAME", help="only these operators")
+    add("--name", nargs="+", action="extend", metavar="TEXT", help="only tests whose path has this text or pattern")
+    add("--kind", choices=["positive", "negative", "both"], default="both", help="negative tests expect an error")
+    add("-j", "--jobs", type=_count, metavar="N", help="tests at a time; default: all cores")
+    add("--junit", type=Path, metavar="FILE", help="write JUnit XML")
+
+    add = command("convert", "write a model as .tosa, .json or .mlir", _model)
+    add("output", type=Path, metavar="OUT", help="its suffix selects the format")
+    add("--tosa-version", choices=["1.0", "1.1"], help="restamp the graph, if it is legal there")
     return parser
 
 
@@ -77,6 +120,7 @@ def guarded(program: str, work: Callable[[], int], cannot: int = CANNOT) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
+        _import_numpy()
         status = work()
         sys.stdout.flush()
         return status
@@ -96,6 +140,14 @@ def guarded(program: str, work: Callable[[], int], cannot: int = CANNOT) -> int:
             raise
         print(f"{program}: internal error: {error!r}; please report it (TOSAKIT_DEBUG=1 shows where)", file=sys.stderr)
     return cannot
+
+
+def _import_numpy() -> None:
+    """With BLAS on one thread: it only sees small work here, and its idle threads would spin beside ours."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
 
 
 def verdict(status: int) -> str:

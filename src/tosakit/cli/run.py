@@ -29,7 +29,8 @@ def main(arguments: Namespace) -> int:
 
     files: dict[Path, tuple[Value, Array]] = {}
     if arguments.dump:
-        files |= {arguments.dump / file: results[name] for name, file in _npy_files(list(results))}
+        named = _npy_files(list(interpreter.tensors))
+        files |= {arguments.dump / file: results[name] for name, file in named if name in results}
     if arguments.output:
         files |= {inside(arguments.output, file): results[name] for name, file in outputs}
         for name, file in model.test.variables if model.test else ():
@@ -51,11 +52,10 @@ def _npy_files(names: list[str]) -> list[tuple[str, str]]:
 
 
 def _set_variables(model: Model, interpreter: Interpreter, settings: list[str]) -> None:
-    for name, file in model.test.variables if model.test else ():
-        # These files also receive results, so a stale one must not displace the graph's own initial value.
-        if model.test and not interpreter.variable(name).data and (model.test.folder / file).exists():
-            model.sources.append(model.test.folder / file)
-            interpreter.set_variable(name, read_tensor(model.sources[-1], name))
+    if test := model.test:  # a stale file must not displace the graph's own initial value
+        for name, array in test.variable_values(lambda name: not interpreter.variable(name).data):
+            model.sources.append(test.folder / dict(test.variables)[name])
+            interpreter.set_variable(name, array)
     known = [name for value in model.graph.variables for name in (value.name, value.label) if name]
     for text in settings:
         chosen, path = model.named_file(text, known, "variable")

@@ -1,14 +1,16 @@
-"""Tensors in .npy and .npz files, with bf16 and fp8 stored as Arm's tools do."""
+"""Tensors in .npy, .npz and Arm's .json files, with bf16 and fp8 stored as Arm's tools do."""
 
 import io
 import math
+import re
 from pathlib import Path
 
 import numpy as np
 
 from tosakit.errors import FormatError
-from tosakit.formats.files import read_bytes, reading
-from tosakit.numerics.dtypes import BF16, FP8E4M3, Array, DType
+from tosakit.formats.files import parse_json, read_bytes, reading
+from tosakit.numerics.conversion import as_array, to_stored
+from tosakit.numerics.dtypes import BF16, DTYPES, FP8E4M3, Array, DType
 from tosakit.numerics.packing import Bytes
 
 _DESCRIPTORS = {BF16: "<V2", FP8E4M3: "<V1"}
@@ -18,7 +20,9 @@ def read_tensors(path: Path) -> dict[str, Array]:
     """The arrays of an .npz by name, or the one array of an .npy under the name ""."""
     data = read_bytes(path)
     with reading(path):
-        return _parse_archive(data) if data.startswith(b"PK") else {"": _parse_npy(data)}
+        if data.startswith(b"PK"):
+            return _parse_archive(data)
+        return {"": _parse_json(data) if path.suffix.lower() == ".json" else _parse_npy(data)}
 
 
 def read_tensor(path: Path, name: str = "") -> Array:
@@ -37,6 +41,24 @@ def _parse_archive(data: bytes) -> dict[str, Array]:
             return {name.removesuffix(".npy"): _parse_npy(archive.read(name)) for name in archive.namelist()}
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
         raise FormatError(f"the .npz archive is cut off or damaged: {error}") from None
+
+
+def _parse_json(data: bytes) -> Array:
+    fields = parse_json(data)
+    if not isinstance(fields, dict) or not isinstance(fields.get("type"), str) or "data" not in fields:
+        raise FormatError('expected an object with a NumPy type name under "type" and nested lists under "data"')
+    name = fields["type"]
+    values = as_array(fields["data"], '"data"')
+    if small := [dtype for dtype in DTYPES if dtype.ml_name == name]:
+        stored = to_stored(values.astype(np.float64) if values.dtype.kind in "iu" else values, small[0], '"data"')
+        return stored.view(f"V{stored.itemsize}")
+    if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)", name) or values.dtype.kind not in "biuf":
+        raise FormatError(f"expected numbers of a NumPy type such as int8; found {values.dtype.name} data of {name!r}")
+    with np.errstate(all="ignore"):
+        array = values.astype(name)
+    if array.dtype.kind != "f" and not (array == values).all():
+        raise FormatError(f'"data" has values that do not fit {name}')
+    return array
 
 
 def _parse_npy(data: bytes) -> Array:

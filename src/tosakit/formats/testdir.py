@@ -1,5 +1,6 @@
 """Test folders: a graph and its tensors, described by Arm's desc.json."""
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,20 @@ class Description:
         self.inputs, self.outputs, self.variables = (self._pairs(kind) for kind in ("ifm", "ofm", "variable"))
 
     @classmethod
-    def read(cls, path: Path) -> "Description":
-        """From a desc.json, or the folder that holds it."""
+    def read(cls, path: Path, overrides: dict[str, Any] | None = None, folder: Path | None = None) -> "Description":
+        """From a desc.json, or the folder that holds it. The files that it names are beside it, or in `folder`."""
         path = path / "desc.json" if path.is_dir() else path
         data = read_bytes(path)
         with reading(path):
-            return cls(parse_json(data), path.parent)
+            fields = parse_json(data)
+            return cls(fields | overrides if overrides and isinstance(fields, dict) else fields, folder or path.parent)
+
+    def field(self, *keys: str) -> Any:
+        """A nested field, or None."""
+        found: Any = self.fields
+        for key in keys:
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
 
     def _pairs(self, kind: str) -> list[tuple[str, str]]:
         names, files = (self.fields.get(f"{kind}_{part}", []) for part in ("name", "file"))
@@ -44,4 +53,24 @@ class Description:
         return pairs
 
     def load_input(self, name: str) -> Array:
-        return read_tensor(self.folder / dict(self.inputs)[name], name)
+        return read_test_tensor(self.folder / dict(self.inputs)[name], name)
+
+    def variable_values(
+        self, wanted: Callable[[str], bool] = bool, required: bool = False
+    ) -> Iterator[tuple[str, Array]]:
+        """These files also receive results, so they may not exist yet."""
+        for name, file in self.variables:
+            if wanted(name) and (required or (self.folder / file).exists()):
+                yield name, read_tensor(self.folder / file, name)
+
+    def expected_results(self) -> Iterator[tuple[str, Array]]:
+        """The results that older tests store."""
+        files = self.fields.get("expected_result_file")
+        for (name, _), file in zip(self.outputs, files if isinstance(files, list) else ()):
+            yield name, read_test_tensor(self.folder / str(file), name)
+
+
+def read_test_tensor(path: Path, name: str) -> Array:
+    """A test that is stored as JSON still names .npy files."""
+    as_json = path.with_suffix(".json") if path.name else path
+    return read_tensor(as_json if not path.exists() and as_json.exists() else path, name)

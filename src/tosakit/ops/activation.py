@@ -5,6 +5,7 @@ import numpy as np
 from tosakit.numerics import functions
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import I8, I16, Shape
+from tosakit.ops import accuracy
 from tosakit.ops.checking import Check
 from tosakit.ops.elementwise import Function, Unary, maximum, minimum
 from tosakit.ops.fields import Element, NanMode
@@ -33,11 +34,16 @@ class Clamp(Unary, name="CLAMP"):
 
 class Erf(Function, name="ERF"):
     function = staticmethod(functions.erf)
+    float_accuracy = accuracy.Ulp(5)
 
 
 class Sigmoid(Function, name="SIGMOID"):
     function = staticmethod(functions.sigmoid)
+    float_accuracy = accuracy.AbsError(lambda x: 2 * (1 + np.abs(x)))
 
 
 class Tanh(Function, name="TANH"):
     function = staticmethod(functions.tanh)
+    float_accuracy = accuracy.AbsError(
+        lambda x: 8 * np.abs(x), lambda dtype: {"lower_bound": 0.5, "base_bound": 4 * accuracy.exp_error(dtype)}
+    )

@@ -9,6 +9,7 @@ from tosakit.numerics.arithmetic import Arithmetic, Values, Violation
 from tosakit.numerics.dtypes import I64, SHAPE, DType, Shape
 from tosakit.numerics.packing import unpack
 from tosakit.ops import fields
+from tosakit.ops.accuracy import Accuracy
 from tosakit.ops.checking import Abandon, Check, finding_at
 from tosakit.ops.fields import Attribute, Field, Operand, OperandRule
 from tosakit.ops.rows import Row
@@ -33,6 +34,7 @@ class Operator:
     since: ClassVar[tuple[int, int]] = V1_0
     columns: ClassVar[str] = "T"
     types: ClassVar[Sequence[Row]]
+    float_accuracy: ClassVar[Accuracy] = Accuracy()
 
     elementwise: ClassVar[bool] = False  # each output element depends on the inputs at the same index alone
     moves_data: ClassVar[bool] = False  # `evaluate` takes and returns stored arrays
@@ -46,6 +48,7 @@ class Operator:
     _bound_columns: ClassVar[list[str]]
 
     row: Row
+    series: tuple[int, int]  # the graph's version
     doomed: Finding | None = None  # a REQUIRE that fails whenever this operator runs
 
     def __init_subclass__(cls, name: str = "") -> None:
@@ -93,6 +96,15 @@ class Operator:
         raise NotImplementedError
 
     @property
+    def accuracy(self) -> Accuracy:
+        return self.float_accuracy if self.outputs and self.outputs[0].dtype.is_float else Accuracy()
+
+    @property
+    def regions(self) -> list[str]:
+        """The blocks that it calls."""
+        return [getattr(self, field.name) for field in self.attribute_fields if isinstance(field, fields.Region)]
+
+    @property
     def macs(self) -> int:
         return 0
 
@@ -131,7 +143,7 @@ class Operator:
 
     def derive(self, check: Check) -> list[Shape]:
         """Apply every rule but those on the outputs' shapes, and return what these must be. May raise `Abandon`."""
-        check.node = self.node
+        check.node, self.series = self.node, check.version.series
         inputs = self._bind(check, "input", self.input_fields, self.inputs)
         outputs = self._bind(check, "output", self.output_fields, self.outputs)
         self._check_attribute_kinds(check)

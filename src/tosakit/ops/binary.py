@@ -4,6 +4,7 @@ import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import BOOL, I8, I16, I32, Shape
+from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.elementwise import Binary, maximum, minimum
@@ -13,6 +14,7 @@ from tosakit.ops.rows import ANY, FLOATS, INT16, INTS, each, row
 
 class Add(Binary, name="ADD"):
     types = (row(I32, needs=ANY), *each(FLOATS))
+    float_accuracy = accuracy.Rounded()
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
         return arith.add(a, b, self.output.dtype)
@@ -20,6 +22,7 @@ class Add(Binary, name="ADD"):
 
 class Sub(Binary, name="SUB"):
     types = Add.types
+    float_accuracy = accuracy.Rounded()
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
         return arith.subtract(a, b, self.output.dtype)
@@ -35,6 +38,7 @@ class Mul(Binary, name="MUL"):
     output = Output("Out")
     columns = "T Out"
     types = (*each((I8, I16), I32), row(I32, I32, needs=ANY), *(row(dtype, dtype) for dtype in FLOATS))
+    float_accuracy = accuracy.Rounded()
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values, shift: Values) -> Values:
         if self.output.dtype.is_float:
@@ -70,6 +74,7 @@ class Pow(Binary, name="POW"):
     input1 = Input("T", rule=_legal_base)
     input2 = Input("T", rule=_finite)
     types = each(FLOATS)
+    float_accuracy = accuracy.PowerError()
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
         arith.require((a > 0) | (b > 0), "zero-base", "0 to the power {} is undefined", b)

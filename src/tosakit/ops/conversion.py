@@ -1,10 +1,13 @@
 """Type conversion: CAST and RESCALE."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
-from tosakit.numerics.dtypes import BF16, BOOL, FP16, FP32, I8, I16, I32, I48, DType, Shape
+from tosakit.numerics.dtypes import BF16, BOOL, FP16, FP32, I8, I16, I32, I48, Array, DType, Shape
 from tosakit.numerics.fixed_point import clip, scale_16, scale_32
+from tosakit.ops.accuracy import Accuracy, InexactRescale, Ulp
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.fields import Choice, Flag, Input, Output
@@ -31,6 +34,12 @@ class Cast(Operator, name="CAST"):
         row(BOOL, FP32, since=V1_1),
         row(FP32, BOOL, since=V1_1),
     )
+
+    @property
+    def accuracy(self) -> Accuracy:
+        if not self.output.dtype.is_float:
+            return Accuracy()
+        return Ulp(0.5, toward_zero=1.0 if self.input.dtype.is_float else 0)
 
     def infer(self, check: Check) -> Shape:
         illegal = self.input_unsigned and (check.version.series == V1_0 or not self.input.dtype.is_int)
@@ -88,6 +97,10 @@ class Rescale(Operator, name="RESCALE"):
     types = tuple(row(source, target) for source in (*INTS, I48) for target in INTS)
 
     @property
+    def accuracy(self) -> Accuracy:
+        return InexactRescale() if self.rounding_mode == "INEXACT_ROUND" else Accuracy()
+
+    @property
     def extensions(self) -> frozenset[str]:
         if self.rounding_mode == "SINGLE_ROUND":
             return super().extensions
@@ -129,10 +142,27 @@ class Rescale(Operator, name="RESCALE"):
     def evaluate(
         self, arith: Arithmetic, x: Values, multiplier: Values, shift: Values, input_zp: Values, output_zp: Values
     ) -> Values:
-        source, target = self.input.dtype, self.output.dtype
-        x = _extend(x, source, self.input_unsigned) - _extend(input_zp, source, self.input_unsigned)
-        output_zp = _extend(output_zp, target, self.output_unsigned)
+        x, output_zp = self.centred(x, input_zp, output_zp)
         result = arith.add(self.scaled(arith, x, multiplier, shift), output_zp, I32, "zero-point-overflow")
+        return self.saturated(arith, result)
+
+    def centred(self, x: Values, input_zp: Values, output_zp: Values) -> tuple[Values, Values]:
+        """The input less its zero point, and the output's zero point."""
+        x, input_zp = (_extend(values, self.input.dtype, self.input_unsigned) for values in (x, input_zp))
+        return x - input_zp, _extend(output_zp, self.output.dtype, self.output_unsigned)
+
+    def saturated(self, arith: Arithmetic, result: Values) -> Values:
+        target = self.output.dtype
         if self.output_unsigned:
             return arith.wrap(clip(result, 0, 2 * target.max + 1), target)
         return clip(result, target.min, target.max)
+
+    def inexact_range(self, operands: Sequence[Array]) -> list[Array]:
+        """The lowest and highest results that INEXACT_ROUND allows: those of scaling in fp32."""
+        arith = Arithmetic()
+        x, multiplier, shift, input_zp, output_zp = self.arguments(arith, operands)
+        x, output_zp = self.centred(x, input_zp, output_zp)
+        ideal = x * (multiplier * 2.0**-shift)
+        error = 0.5 + (3 * np.abs(ideal) + np.abs(ideal + output_zp)) * 2.0 ** -(FP32.fraction + 1)
+        ends = np.ceil(ideal - error + output_zp), np.floor(ideal + error + output_zp)
+        return [arith.write(self.saturated(arith, end.astype(np.int64)), self.output.dtype) for end in ends]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tosakit.numerics.arithmetic import Arithmetic, Values, Weights
 from tosakit.numerics.dtypes import BF16, FP8E4M3, FP8E5M2, FP16, FP32, I4, I8, I16, I32, I48, Array, Shape
 from tosakit.numerics.window import Axis, Window
+from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.fields import AccumulatorType, Flag, Input, Ints, Output, ZeroPoint
@@ -58,6 +59,7 @@ class Convolution(Operator):
         row(FP32, FP32, FP32, FP32),
         *(row(fp8, fp8, FP32, FP32, since=V1_1) for fp8 in FP8S),
     )
+    float_accuracy = accuracy.WindowedDotProduct()
 
     window: Window
 
@@ -76,6 +78,10 @@ class Convolution(Operator):
     @property
     def macs(self) -> int:
         return self.output.size * self.dot_length
+
+    def by_channel(self, weight: Array) -> Array:
+        """The weights with a row for each output channel."""
+        return weight.reshape(self.channels, -1)
 
     def place_window(self, check: Check) -> Window:
         raise NotImplementedError
@@ -137,6 +143,9 @@ class DepthwiseConv2d(Conv2d, name="DEPTHWISE_CONV2D"):
     def channels(self) -> int:
         return self.weight.shape[2] * self.weight.shape[3]
 
+    def by_channel(self, weight: Array) -> Array:
+        return weight.reshape(-1, self.channels).T
+
     def sums(self, arith: Arithmetic, x: Values, weight: Array, weight_zp: Values) -> Values:
         return arith.window_sum(x, self.window, self.acc_type, Weights(weight, self.weight.dtype, weight_zp))
 
@@ -183,6 +192,7 @@ class MatMul(Operator, name="MATMUL"):
         row(FP8E5M2, FP8E4M3, FP16, since=V1_1),
         *(row(a, b, FP32, since=V1_1) for a in FP8S for b in FP8S),
     )
+    float_accuracy = accuracy.DotProduct()
 
     @property
     def dot_length(self) -> int:

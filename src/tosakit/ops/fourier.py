@@ -4,6 +4,7 @@ import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import FP32, Array, Shape
+from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.fields import Flag, Input, Output
@@ -15,6 +16,7 @@ class Fourier(Operator):
     output_real = Output("T")
     output_imag = Output("T")
     types = (row(FP32, needs="EXT-FFT"),)
+    float_accuracy = accuracy.FourierError()
 
     def infer(self, check: Check) -> list[Shape]:
         _, height, width = self.input_real.shape

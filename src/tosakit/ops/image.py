@@ -4,6 +4,7 @@ import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import FP32, I8, I16, I32, I48, Array, Shape
+from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.fields import Choice, Input, Output, ShapeInput
@@ -19,6 +20,7 @@ class Resize(Operator, name="RESIZE"):
     output = Output("Out")
     columns = "In Out"
     types = (row(I8, I8), row(I8, I32), row(I16, I16, needs=INT16), row(I16, I48), *(row(t, t) for t in FLOATS))
+    float_accuracy = accuracy.RelativeToLargest()
 
     def infer(self, check: Check) -> Shape:
         source, target = self.input.dtype, self.output.dtype

@@ -6,6 +6,7 @@ from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import BF16, FP16, FP32, I8, I16, I32, Array, Shape
 from tosakit.numerics.fixed_point import clip, reciprocal_scale, scale_32
 from tosakit.numerics.window import Axis, Window
+from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.convolution import sliding_window
@@ -41,6 +42,7 @@ class AvgPool2d(Pool, name="AVG_POOL2D"):
     acc_type = AccumulatorType()
     columns = "T Acc"
     types = (row(I8, I32), row(I16, I32, needs=INT16), *each((FP16, BF16, FP32), FP32), *each((FP16, *FP8S), FP16))
+    float_accuracy = accuracy.DotProduct()
 
     @property
     def dot_length(self) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import BF16, BOOL, FP16, FP32, I8, I16, I32, I64, Shape
+from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.elementwise import maximum, minimum
@@ -68,6 +69,7 @@ class ReduceMin(ReduceMax, name="REDUCE_MIN"):
 
 class ReduceProduct(Reduction, name="REDUCE_PRODUCT"):
     types = each(FLOATS)
+    float_accuracy = accuracy.ProductError()
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
         return arith.accumulate(x, self.axis, np.multiply, self.output.dtype)
@@ -76,6 +78,7 @@ class ReduceProduct(Reduction, name="REDUCE_PRODUCT"):
 class ReduceSum(Reduction, name="REDUCE_SUM"):
     columns = "T Acc"
     types = (row(I32, I32), row(FP16, FP16), row(BF16, FP32), row(FP32, FP32))
+    float_accuracy = accuracy.DotProduct()
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
         total = arith.accumulate(x, self.axis, np.add, self.column("Acc"))

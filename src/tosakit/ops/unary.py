@@ -6,9 +6,12 @@ from tosakit.numerics import functions
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import BOOL, FP32, I32
 from tosakit.numerics.fixed_point import clip
+from tosakit.ops import accuracy
 from tosakit.ops.elementwise import Function, Unary
 from tosakit.ops.fields import ZeroPoint
 from tosakit.ops.rows import FLOATS, INTS, each, row
+
+_HALF_THE_BITS = {"bound_as_magnitude": True, "normal_divisor": 2}
 
 
 class Abs(Unary, name="ABS"):
@@ -51,6 +54,7 @@ class Clz(Unary, name="CLZ"):
 
 class Ceil(Unary, name="CEIL"):
     types = each(FLOATS)
+    float_accuracy = accuracy.Ulp(0.5)
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
         return np.ceil(x)
@@ -58,6 +62,7 @@ class Ceil(Unary, name="CEIL"):
 
 class Floor(Unary, name="FLOOR"):
     types = each(FLOATS)
+    float_accuracy = accuracy.Ulp(0.5)
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
         return np.floor(x)
@@ -65,6 +70,7 @@ class Floor(Unary, name="FLOOR"):
 
 class Reciprocal(Unary, name="RECIPROCAL"):
     types = each(FLOATS)
+    float_accuracy = accuracy.Ulp(1)
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
         return arith.round(1.0 / x, self.output.dtype)
@@ -72,6 +78,7 @@ class Reciprocal(Unary, name="RECIPROCAL"):
 
 class Rsqrt(Unary, name="RSQRT"):
     types = each(FLOATS)
+    float_accuracy = accuracy.Ulp(2)
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
         return arith.round(1.0 / arith.round(np.sqrt(x), FP32), self.output.dtype)
@@ -79,15 +86,21 @@ class Rsqrt(Unary, name="RSQRT"):
 
 class Exp(Function, name="EXP"):
     function = staticmethod(functions.exp)
+    float_accuracy = accuracy.AbsError(lambda x: 2 * np.abs(x), lambda dtype: {"base_bound": accuracy.exp_error(dtype)})
 
 
 class Log(Function, name="LOG"):
     function = staticmethod(lambda arith, x: np.log(x))
+    float_accuracy = accuracy.AbsError(lambda x: 5.0, lambda dtype: {"lower_bound": 0.5})
 
 
 class Sin(Function, name="SIN"):
     function = staticmethod(lambda arith, x: np.sin(x))
+    float_accuracy = accuracy.AbsError(
+        lambda x: x, lambda dtype: _HALF_THE_BITS | {"base_bound": 2, "max_compare": np.pi * dtype.normal_min}
+    )
 
 
 class Cos(Function, name="COS"):
     function = staticmethod(lambda arith, x: np.cos(x))
+    float_accuracy = accuracy.AbsError(lambda x: 1 + np.abs(x), lambda dtype: _HALF_THE_BITS | {"base_bound": 1})

@@ -1,6 +1,5 @@
 """The interpreter: checks a graph once, then runs it as often as asked."""
 
-import os
 import threading
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -8,37 +7,25 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from tosakit.checker import Routine, analyse
+from tosakit.checker import analyse
 from tosakit.errors import InputError, Unsupported, listing, raise_for
 from tosakit.graph import Names, Value, specialize
 from tosakit.graph_files import Source, load
 from tosakit.numerics.conversion import as_array, widen
 from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
 from tosakit.ops.control import Machine
+from tosakit.runtime.engines import available_cores, compile_cost, numpy_cost
 from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned
 from tosakit.runtime.stepwise import Recheck, Stepwise
 from tosakit.target import level_named
 
 Engine = Literal["auto", "numpy", "compiled"]
 
-# In nanoseconds of NumPy work, roughly. A block is compiled once it has cost about what compiling would.
-_COMPILE_AFTER = 30_000_000
 _MOST_SHAPES = 32  # of a dynamic model, whose plans are kept
 
 
 class Runner(Protocol):
     def run(self, arith: Any, inputs: Sequence[Array]) -> list[Array]: ...
-
-
-def numpy_cost(routine: Routine) -> int:
-    cost = 0
-    for op in routine.steps:
-        elements = sum(value.size for value in op.outputs + op.operands[:1])
-        cost += 15_000 + (0 if op.is_view else 3 * elements)
-        if op.macs:
-            dtype = op.operands[0].dtype
-            cost += op.macs // 20 if dtype.is_int else op.macs if dtype.bits == 32 else 5 * op.macs
-    return cost
 
 
 class Interpreter:
@@ -72,7 +59,7 @@ class Interpreter:
         self.threads = threads or available_cores()
         self._unsigned = read_as_unsigned(self.program.main)
         self._runners: dict[tuple[str, tuple[Value, ...]], Runner] = {}
-        self._costs = {region: numpy_cost(routine) for region, routine in self.program.routines.items()}
+        self._costs = {region: numpy_cost(routine.steps, precise) for region, routine in self.program.routines.items()}
         self._spent = dict.fromkeys(self._costs, 0)
         self._lock = threading.RLock()
         self._variables: dict[str, Array] = {}
@@ -106,7 +93,7 @@ class Interpreter:
                 results = member.run_stored(arrays, outputs)
                 self._variables = member._variables
                 return results
-        wanted = {value.name: value for value in self.outputs} if outputs is None else self._named(outputs)
+        wanted = {value.name: value for value in self.outputs} if outputs is None else self.named(outputs)
         stored = [
             accept(given, value, "input", unsigned=value in self._unsigned, precise=self.precise)
             for given, value in zip(arrays, self.inputs)
@@ -169,13 +156,17 @@ class Interpreter:
             self._members = dict(list(self._members.items())[-_MOST_SHAPES:]) | {shapes: member}
         return member
 
-    def _named(self, names: Iterable[str]) -> dict[str, Value]:
+    def named(self, names: Iterable[str]) -> dict[str, Value]:
         names = [names] if isinstance(names, str) else list(names)
         if unknown := [name for name in names if name not in self.tensors]:
             raise InputError(
                 f"no tensor is named {listing(unknown)}; the outputs are {listing(v.name for v in self.outputs)}"
             )
         return {name: self.tensors[name] for name in names}
+
+    def machine(self) -> Machine:
+        """What single operators of this graph can be run with. It has its own copy of the variables."""
+        return _Run(self, (), "numpy")
 
     def _held(self, stored: Array, value: Value) -> Array:
         return widen(stored, value.dtype) if self.precise else stored
@@ -195,13 +186,13 @@ class Interpreter:
 
     def _runner(self, region: str, wanted: list[Value], engine: Engine) -> Runner:
         self._spent[region] += self._costs[region]
-        if engine == "auto":
-            engine = "compiled" if self._spent[region] > _COMPILE_AFTER else "numpy"
+        routine = self.program.routines[region]
+        if engine == "auto":  # a block is compiled once it has cost about what compiling would
+            engine = "compiled" if self._spent[region] > compile_cost(routine.steps) else "numpy"
         key = (engine + region, tuple(wanted))
         if key not in self._runners:
             if len(self._runners) > 8 * len(self._costs):  # each holds memory, and callers may keep asking for new sets
                 self._runners.clear()
-            routine = self.program.routines[region]
             if engine == "numpy":
                 self._runners[key] = Stepwise(routine, wanted, self._constant)
             else:
@@ -235,10 +226,6 @@ class _Run(Machine):
 def _handed_out(stored: Array, value: Value) -> Array:
     array = np.array(stored, order="C")
     return array.view(f"u{array.itemsize}") if value.unsigned == "bits" else array
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run(graph: Source, inputs: Inputs = (), level: str = "8k", *, precise: bool = False) -> dict[str, Array]:

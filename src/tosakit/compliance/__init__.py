@@ -1,0 +1,1 @@
+"""Judging another implementation's results."""

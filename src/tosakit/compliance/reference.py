@@ -1,0 +1,79 @@
+"""References, bounds and rules, worked out from operators' own declarations."""
+
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from tosakit.compliance.config import rule_of
+from tosakit.compliance.verdict import Verdict
+from tosakit.compliance.verifier import judge
+from tosakit.errors import Unpredictable
+from tosakit.graph import Value
+from tosakit.numerics.arithmetic import Arithmetic
+from tosakit.numerics.conversion import widen
+from tosakit.numerics.dtypes import Array
+from tosakit.ops import Operator
+from tosakit.runtime.fragments import run_operator
+from tosakit.runtime.inputs import Inputs
+from tosakit.runtime.interpreter import Interpreter
+
+_PRECISE = Arithmetic(precise=True)
+
+
+class Expected(NamedTuple):
+    value: Value
+    reference: Array
+    bounds: Array | None
+
+
+def _with_bounds(op: Operator, operands: Sequence[Array], results: list[Array], threads: int) -> list[Expected]:
+    with np.errstate(all="ignore"):
+        bounds = op.accuracy.bounds(op, operands, results, lambda given: run_operator(op, given, _PRECISE, threads))
+    return [Expected(*parts) for parts in zip_longest(op.outputs, results, bounds)]
+
+
+def references(model: Interpreter, inputs: Inputs, names: Iterable[str], bounded: bool = True) -> dict[str, Expected]:
+    """The named tensors of a precise `model` and, if `bounded`, the bounds of the operators that write them."""
+    wanted = model.named(names)
+    writers = [op for op in model.program.main.steps if bounded and not set(op.outputs).isdisjoint(wanted.values())]
+    writers = [op for op in writers if not op.accuracy.exact]
+    more = [value.name for op in writers for value in op.operands + op.outputs]
+    results = model.run_stored(inputs, [*wanted, *more])
+    expected = {value: Expected(value, array, None) for value, array in results.values()}
+    for op in writers:
+        operands, outputs = ([expected[value].reference for value in side] for side in (op.operands, op.outputs))
+        expected |= dict(zip(op.outputs, _with_bounds(op, operands, outputs, model.threads)))
+    return {name: expected[value] for name, value in wanted.items() if value in expected}
+
+
+def judge_operator(op: Operator, operands: Sequence[Array], results: dict[Value, Array]) -> dict[Value, Verdict]:
+    """Judge some of an operator's stored results by its accuracy rule, given its stored operands."""
+    precise = [widen(array, value.dtype) for array, value in zip(operands, op.operands)]
+    verdicts = _judge_precise(op, precise, results)
+    if all(verdicts.values()):
+        return verdicts
+    # A device may flush subnormal inputs to zero, if it flushes them all.
+    flushed = [
+        np.where(np.abs(array) < value.dtype.normal_min, np.copysign(0, array), array)
+        if value.dtype.is_float and value.dtype.bits >= 16
+        else array
+        for array, value in zip(precise, op.operands)
+    ]
+    if all(np.array_equal(before, after, equal_nan=True) for before, after in zip(precise, flushed)):
+        return verdicts
+    try:
+        second = _judge_precise(op, flushed, results)
+    except Unpredictable:
+        return verdicts
+    return second if all(second.values()) else verdicts
+
+
+def _judge_precise(op: Operator, operands: Sequence[Array], results: dict[Value, Array]) -> dict[Value, Verdict]:
+    rule = rule_of(op.accuracy.config(op, operands))
+    return {
+        value: judge(rule._replace(dtype=value.dtype), value.name, reference, bounds, results[value])
+        for value, reference, bounds in _with_bounds(op, operands, run_operator(op, operands, _PRECISE), 0)
+        if value in results
+    }

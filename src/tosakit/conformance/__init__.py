@@ -1,0 +1,1 @@
+"""Test folders: finding them, running them, and reporting."""

@@ -1,0 +1,34 @@
+"""Estimates, in nanoseconds, that decide between NumPy and generated code. They affect speed only."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from tosakit.ops import Operator
+
+_FIRST_COMPILE = 40_000_000  # importing LLVM, and the kernels that any plan needs
+_PLAN_STEP = 300_000
+
+
+def numpy_cost(steps: Sequence[Operator], precise: bool) -> int:
+    cost = 0
+    for op in steps:
+        cost += 10_000
+        if op.is_view or not op.operands:
+            continue
+        dtype = op.operands[0].dtype
+        weight = 1 if op.moves_data else 12 if dtype.is_float and dtype.bits < 32 and not precise else 4
+        cost += weight * sum(value.size for value in op.outputs + op.operands[:1]) // 2
+        if window := getattr(op, "window", None):
+            cost += window.taps * (10_000 + weight * op.outputs[0].size // 4)
+        cost += op.macs // 20 if dtype.is_int and op.name != "DEPTHWISE_CONV2D" else weight * op.macs // 4
+    return cost
+
+
+def compile_cost(steps: Sequence[Operator]) -> int:
+    started = "tosakit.runtime.plan" in sys.modules
+    return _FIRST_COMPILE // (20 if started else 1) + _PLAN_STEP * len(steps) // 2
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -10,6 +10,11 @@ from tools.arm_model import ArmModel, arm_environment
 from tosakit import cli
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_kernel_cache(tmp_path_factory):
+    os.environ["TOSAKIT_CACHE"] = str(tmp_path_factory.mktemp("kernels"))
+
+
 @pytest.fixture(scope="session")
 def arm_env():
     return arm_environment() or pytest.skip("TOSAKIT_ARM does not name an environment with tosa-tools")

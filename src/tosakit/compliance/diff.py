@@ -221,7 +221,7 @@ class Walk:
     def _recompute(self, op: Operator) -> list[Array]:
         if op.pure and self.held.keys().isdisjoint(op.operands) and all(value in self.pure for value in op.outputs):
             return [self.pure[value] for value in op.outputs]
-        return run_operator(op, list(map(self._operand, op.operands)), self.machine)
+        return run_operator(op, self.machine, list(map(self._operand, op.operands)))
 
     def _stretch(self, value: Value) -> list[Operator]:
         found: set[Operator] = set()

@@ -30,7 +30,7 @@ class Expected(NamedTuple):
 
 def _with_bounds(op: Operator, operands: Sequence[Array], results: list[Array], threads: int) -> list[Expected]:
     with np.errstate(all="ignore"):
-        bounds = op.accuracy.bounds(op, operands, results, lambda given: run_operator(op, given, _PRECISE, threads))
+        bounds = op.accuracy.bounds(op, operands, results, lambda given: run_operator(op, _PRECISE, given, threads))
     return [Expected(*parts) for parts in zip_longest(op.outputs, results, bounds)]
 
 
@@ -74,6 +74,6 @@ def _judge_precise(op: Operator, operands: Sequence[Array], results: dict[Value,
     rule = rule_of(op.accuracy.config(op, operands))
     return {
         value: judge(rule._replace(dtype=value.dtype), value.name, reference, bounds, results[value])
-        for value, reference, bounds in _with_bounds(op, operands, run_operator(op, operands, _PRECISE), 0)
+        for value, reference, bounds in _with_bounds(op, operands, run_operator(op, _PRECISE, operands), 0)
         if value in results
     }

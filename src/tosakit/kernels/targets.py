@@ -7,6 +7,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from tosakit.errors import InputError, Unsupported
+from tosakit.kernels import code_cache
 
 _LOCK = threading.Lock()
 
@@ -21,6 +22,7 @@ class Target:
         self.registers = 16 if self.is_x86 and self.vector_bits < 512 else 32
         self.has_fp16 = "f16c" in enabled or llvm.get_process_triple().startswith(("aarch64", "arm64"))
         self._addresses: dict[Hashable, int] = {}
+        self._machine = self.machine()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine())
 
     def machine(self) -> "llvm.TargetMachine":
@@ -32,14 +34,23 @@ class Target:
         """The address of the function `@kernel` in the IR that `source` writes. It is compiled once for each key."""
         if key not in self._addresses:
             with _LOCK:
-                name = f"kernel{len(self._addresses)}"
-                if key not in self._addresses:
-                    module = llvm.parse_assembly(source().replace("@kernel(", f"@{name}("))
-                    module.verify()
-                    self._engine.add_module(module)
-                    self._engine.finalize_object()
-                    self._addresses[key] = self._engine.get_function_address(name)
+                self._addresses[key] = self._load(source())
         return self._addresses[key]
+
+    def _load(self, text: str) -> int:
+        name = code_cache.name_of(text, self.cpu, self.features, llvm.get_process_triple(), str(llvm.llvm_version_info))
+
+        def compile() -> bytes:
+            module = llvm.parse_assembly(text.replace("@kernel(", f"@{name}("))
+            module.triple, module.data_layout = llvm.get_process_triple(), str(self._machine.target_data)
+            module.verify()
+            return self._machine.emit_object(module)
+
+        if name not in self._addresses:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code_cache.cached(name, compile)))
+            self._engine.finalize_object()
+            self._addresses[name] = self._engine.get_function_address(name)
+        return self._addresses[name]
 
 
 @cache

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -206,8 +207,8 @@ class Tracer(Arithmetic):
         factors = self.read(weights.stored.reshape((*taps, channels * copies)), weights.dtype)
         if acc.is_int:
             factors = factors - weights.zero_point
-        elif any(axis.padded for axis in window):
-            self._require_finite(weights)
+        elif any(axis.padded for axis in window) and not self._assume_finite(weights):
+            raise Untraceable
         factors = substitute(constant(factors), lambda view: _taps_as_window(view, len(taps)))
         terms = staged * factors
         return self._ordered(_taps(window), self.round(terms, acc) if acc.is_float else terms, np.add, acc)
@@ -232,11 +233,14 @@ class Tracer(Arithmetic):
         pixels = math.prod(window.outputs) * shape[0] // len(stored)
         tile = Tile.choose(self.target, self.held(weights.dtype), acc, zero_point != 0, pixels, stored.shape[1])
         phases = []
-        for outputs, taps, part in window.phases():
+        # Kernels multiply padding by the weights, which equals skipping it unless a weight is infinite or NaN.
+        padded = acc.is_float and any(axis.padded for *_, part in window.phases() for axis in part)
+        parts = list(islice(window.phases(unpadded=padded and not self._assume_finite(weights)), _MOST_PHASES + 1))
+        if len(parts) > _MOST_PHASES:
+            raise Untraceable
+        for outputs, taps, part in parts:
             packed = self._pack(tile, stored, taps, zero_point) if part.taps else None
             phases.append(Phase(outputs, part, packed))
-        if acc.is_float and any(axis.padded for phase in phases for axis in phase.window):
-            self._require_finite(weights)
         slot = load(View(Buffer(0), tile.sum_storage, ()), -bound, bound)
         self._set_windowed(Windowed(values, shape, 0, tile.input_storage, phases, slot, tile, zero_point, longest_run))
         return slot
@@ -261,17 +265,17 @@ class Tracer(Arithmetic):
                 destination.numpy()[...] = part.numpy()
         return packed
 
-    def _require_finite(self, weights: Weights) -> None:
-        """Kernels multiply padding by the weights, which equals skipping it unless a weight is infinite or NaN."""
+    def _assume_finite(self, weights: Weights) -> bool:
+        """Whether constant weights are finite. Others are taken to be, and checked in each run."""
         if _symbolic(weights.stored):
             finite = np.abs(self.read(weights.stored, weights.dtype)) < math.inf
             discarded = View.empty(weights.stored.shape, np.dtype(np.int8))
             self.preparations.append([Assignment(discarded, constant(0), [finite])])
-            return
+            return True
         # The largest bits, read as signed and as unsigned, are the extremes of each sign, NaN included.
         size = weights.stored.itemsize
         extremes = [weights.stored.view(f"{kind}{size}").max().view(weights.stored.dtype) for kind in "iu"]
-        self.require(np.isfinite(self.read(np.array(extremes), weights.dtype)), "", "")
+        return bool(np.isfinite(self.read(np.array(extremes), weights.dtype)).all())
 
     def _stage(self, values: Values, window: Window, fill: Values, copies: int = 1) -> Any:
         shape = (*_shape_of(values), copies)

@@ -10,17 +10,21 @@ def round_to(values: Array, dtype: DType) -> Array:
     values = np.asarray(values)
     if dtype is FP32 or dtype is FP64:
         return values.astype(dtype.storage, copy=False)
-    if dtype is FP16:
+    if dtype is FP16 and values.size < 2000:  # beyond that, NumPy's own conversion is the slower way
         return values.astype(np.float16).astype(np.float32)
     if dtype is BF16 and values.dtype == np.float32:
         bits = values.view(np.uint32)
         upper = np.asarray((bits + (0x7FFF + ((bits >> 16) & 1))) & 0xFFFF0000).view(np.float32)
         return np.where(values != values, np.float32("nan"), upper)
-    wide = values.astype(np.float64, copy=False)
-    unit = np.maximum(np.ldexp(0.5, np.frexp(wide)[1]), dtype.normal_min) * 2.0**-dtype.fraction
-    rounded = np.rint(wide / unit) * unit
-    overflow = np.copysign(np.inf, wide) if dtype.has_infinity else np.nan
-    return np.where(np.abs(rounded) > dtype.normal_max, overflow, rounded).astype(np.float32)
+    carrier = FP32 if values.dtype == np.float32 else FP64
+    values = values.astype(carrier.storage, copy=False)
+    power = np.asarray(values.view(f"i{values.itemsize}") & carrier.max >> carrier.fraction << carrier.fraction)
+    # Adding a large enough power of two pushes the surplus bits out, with the hardware's rounding.
+    push = power.view(values.dtype).clip(dtype.normal_min, 2 * dtype.normal_max)
+    push *= 2.0 ** (carrier.fraction - dtype.fraction)
+    rounded = np.asarray(np.abs(values) + push - push)
+    np.copyto(rounded, np.inf if dtype.has_infinity else np.nan, where=rounded > dtype.normal_max)
+    return np.copysign(rounded, values, out=rounded).astype(np.float32, copy=False)
 
 
 def decode(stored: Array, dtype: DType) -> Array:

@@ -32,6 +32,17 @@ class Axis(NamedTuple):
             axis = Axis(self.size, outputs, taps, 1, first, -1)
             yield slice(start, None, self.spread), slice(tap, None, self.spread), axis
 
+    def unpadded(self) -> Iterator[tuple[slice, slice, "Axis"]]:
+        """Split an ordinary axis into those that read no padding, each with its outputs and taps."""
+        spans = [(tap, outputs.start, outputs.stop) for tap, outputs, _ in self.overlaps()]
+        edges = sorted({0, self.outputs, *(edge for _, *ends in spans for edge in ends)})
+        for start, stop in itertools.pairwise(edges):
+            taps = [tap for tap, low, high in spans if low <= start < high]
+            low = taps[0] if taps else 0
+            first = self.first + start * self.stride + low * self.step if taps else 0
+            axis = self._replace(outputs=stop - start, taps=len(taps), first=first)
+            yield slice(start, stop), slice(low, low + len(taps)), axis
+
     def overlaps(self) -> Iterator[tuple[int, slice, slice]]:
         """For each tap that meets the input: the outputs for which it does, and the inputs that they read."""
         for tap in range(self.taps):
@@ -67,6 +78,13 @@ class Axis(NamedTuple):
         return self.lowest < 0 or self.lowest + self.span(self.outputs) > self.size
 
 
+def _unpadded_phases(axis: Axis) -> Iterator[tuple[slice, slice, Axis]]:
+    for outputs, taps, phase in axis.phases():
+        for inner_outputs, inner_taps, part in phase.unpadded():
+            chosen = range(axis.outputs)[outputs][inner_outputs], range(axis.taps)[taps][inner_taps]
+            yield *(slice(each.start, each.stop, each.step) for each in chosen), part  # type: ignore[misc]
+
+
 class Window(tuple[Axis, ...]):
     """One axis for each dimension between a tensor's batch and its channels."""
 
@@ -78,8 +96,8 @@ class Window(tuple[Axis, ...]):
     def taps(self) -> int:
         return math.prod(axis.taps for axis in self)
 
-    def phases(self) -> Iterator[tuple[Slices, Slices, "Window"]]:
-        for parts in itertools.product(*(axis.phases() for axis in self)):
+    def phases(self, unpadded: bool = False) -> Iterator[tuple[Slices, Slices, "Window"]]:
+        for parts in itertools.product(*(_unpadded_phases(axis) if unpadded else axis.phases() for axis in self)):
             outputs, taps, axes = zip(*parts)
             yield outputs, taps, Window(axes)
 

@@ -34,8 +34,9 @@ def run_steps(
         return Stepwise(routine, wanted, known.__getitem__).run(arith, arrays)
 
 
-def run_operator(op: Operator, operands: Sequence[Array], arith: Arithmetic, threads: int = 0) -> list[Array]:
-    if len(set(op.operands)) < len(operands):  # one tensor in two roles may be given two different arrays
+def run_operator(op: Operator, arith: Arithmetic, operands: Sequence[Array], threads: int = 0) -> list[Array]:
+    # One tensor in two roles may be given two different arrays.
+    if op.is_view or numpy_cost([op], arith.precise) < compile_cost([op]) or len(set(op.operands)) < len(operands):
         with np.errstate(all="ignore"):
             return op.run(arith, operands)
     return run_steps([op], dict(zip(op.operands, operands)), op.outputs, arith, threads)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ from tosakit.numerics.conversion import as_array, widen
 from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
 from tosakit.ops.control import Machine
 from tosakit.runtime.engines import available_cores, compile_cost, numpy_cost
+from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned
 from tosakit.runtime.stepwise import Recheck, Stepwise
 from tosakit.target import level_named
@@ -180,11 +181,11 @@ class Interpreter:
             machine.call(self.graph.main.region, inputs)
         except Recheck:
             # Fused code knows only that some check tripped. One operator at a time, the run finds which, and where.
-            machine = _Run(self, wanted, "numpy")
+            machine = _Run(self, wanted, "unfused")
             machine.call(self.graph.main.region, inputs)
         return machine
 
-    def _runner(self, region: str, wanted: list[Value], engine: Engine) -> Runner:
+    def _runner(self, region: str, wanted: list[Value], engine: str) -> Runner:
         self._spent[region] += self._costs[region]
         routine = self.program.routines[region]
         if engine == "auto":  # a block is compiled once it has cost about what compiling would
@@ -195,6 +196,9 @@ class Interpreter:
                 self._runners.clear()
             if engine == "numpy":
                 self._runners[key] = Stepwise(routine, wanted, self._constant)
+            elif engine == "unfused":
+                step = partial(run_operator, threads=self.threads)
+                self._runners[key] = Stepwise(routine, wanted, self._constant, step)
             else:
                 from tosakit.runtime.plan import Plan
 
@@ -205,7 +209,7 @@ class Interpreter:
 class _Run(Machine):
     """One run of a graph. Variables change here, and in the interpreter only once the run has succeeded."""
 
-    def __init__(self, interpreter: Interpreter, wanted: Iterable[Value], engine: Engine) -> None:
+    def __init__(self, interpreter: Interpreter, wanted: Iterable[Value], engine: str) -> None:
         super().__init__(interpreter.precise)
         self.interpreter = interpreter
         self.engine = engine

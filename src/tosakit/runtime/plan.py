@@ -1,7 +1,8 @@
 """The compiled path: folds constants, fuses operators into kernels, and lays out their memory, once for a block."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from tosakit.numerics.dtypes import Array
 from tosakit.ops import Operator
 from tosakit.ops.layout import Reshape
 from tosakit.runtime import memory
+from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.fusion import fused_values
 from tosakit.runtime.stepwise import Recheck
 
@@ -47,7 +49,7 @@ class Plan:
         threads: int,
         target: str,
     ) -> None:
-        planner = _Planner(routine, constant, Arithmetic(precise), target)
+        planner = _Planner(routine, constant, Arithmetic(precise), target, threads)
         planner.plan(wanted)
         self.inputs = [_opened(view) for view in planner.inputs]
         self.results = [_opened(planner.stored(value)) for value in wanted]
@@ -83,7 +85,9 @@ class Plan:
                 if not part.run(self.scratch):
                     raise Recheck
             else:
-                for place, array in zip(part.results, _run_in_plan(part.op, arith, part.operands)):
+                with _rechecking():
+                    results = part.op.run(arith, part.operands)
+                for place, array in zip(part.results, results):
                     place[...] = array
         return self.results
 
@@ -92,16 +96,20 @@ def _opened(stored: Values) -> Array:
     return stored.numpy() if isinstance(stored, View) else stored
 
 
-def _run_in_plan(op: Operator, arith: Arithmetic, operands: Sequence[Array]) -> list[Array]:
+@contextmanager
+def _rechecking() -> Iterator[None]:
     try:
-        return op.run(arith, operands)
+        yield
     except RuleError:
         raise Recheck from None  # a plan reorders work, so an earlier operator may fail too
 
 
 class _Planner:
-    def __init__(self, routine: Routine, constant: Callable[[Value], Array], arith: Arithmetic, target: str) -> None:
+    def __init__(
+        self, routine: Routine, constant: Callable[[Value], Array], arith: Arithmetic, target: str, threads: int
+    ) -> None:
         self.routine, self.constant, self.arith, self.target = routine, constant, arith, target_named(target)
+        self.threads = threads
         self.inputs = [self._allocate(value) for value in routine.inputs]
         self.held: dict[Value, Values] = dict(zip(routine.inputs, self.inputs))  # views, and folded constants
         self.items: list[_Traced | _NumpyStep] = []
@@ -122,7 +130,9 @@ class _Planner:
         self.unread = Counter([*wanted, *(value for op in self.routine.steps for value in op.operands)])
         for op in self.routine.steps:
             if op.pure and varying.isdisjoint(op.operands):
-                self.held.update(zip(op.outputs, _run_in_plan(op, self.arith, [self.stored(v) for v in op.operands])))
+                with _rechecking():
+                    results = run_operator(op, self.arith, list(map(self.stored, op.operands)), self.threads)
+                self.held.update(zip(op.outputs, results))
                 self._release(op)
             elif self.fused.isdisjoint(op.outputs):
                 self._schedule(op)
@@ -181,6 +191,8 @@ class _Planner:
         touched = []
         for op in group:
             operands = [symbols[value] if value in symbols else self.stored(value) for value in op.operands]
+            if op.macs and isinstance(operands[0], np.ndarray):  # only the weights vary
+                operands[0] = View.of(np.ascontiguousarray(operands[0]))
             touched += operands
             try:
                 (symbols[op.outputs[0]],) = op.run(tracer, operands)

@@ -8,6 +8,8 @@ from tosakit.numerics.arithmetic import Arithmetic
 from tosakit.numerics.dtypes import Array
 from tosakit.ops import Operator
 
+Step = Callable[[Operator, Arithmetic, Sequence[Array]], list[Array]]
+
 
 class Recheck(Exception):
     """A compiled plan cannot vouch for its result, so the run must be repeated on this path."""
@@ -24,7 +26,10 @@ def last_uses(uses: Sequence[Iterable[Value]], kept: Iterable[Value]) -> list[li
 
 
 class Stepwise:
-    def __init__(self, routine: Routine, wanted: list[Value], constant: Callable[[Value], Array]) -> None:
+    def __init__(
+        self, routine: Routine, wanted: list[Value], constant: Callable[[Value], Array], run: Step = Operator.run
+    ) -> None:
+        self.step = run
         self.inputs = routine.inputs
         self.wanted = wanted
         self.constant = constant
@@ -35,7 +40,7 @@ class Stepwise:
         held = dict(zip(self.inputs, inputs))
         for op, released in self.steps:
             operands = [held[value] if value in held else self.constant(value) for value in op.operands]
-            held.update(zip(op.outputs, op.run(arith, operands)))
+            held.update(zip(op.outputs, self.step(op, arith, operands)))
             for value in released:
                 held.pop(value, None)
         return [held[value] if value in held else self.constant(value) for value in self.wanted]

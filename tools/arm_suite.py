@@ -1,0 +1,100 @@
+"""Generates Arm's conformance suite, runs it, and has each side judge the other.
+
+    TOSAKIT_ARM=<environment with tosa-tools> python -m tools.arm_suite FOLDER [--seed N] [--sample N]
+
+FOLDER is generated unless it exists. For each test, both models must give the same status, our results must pass Arm's
+verifier against Arm's precise results, and Arm's results must pass our verifier against ours.
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tools.arm_model import arm_environment, arm_path
+from tosakit import cli
+from tosakit.conformance.cases import Case, find_tests
+from tosakit.conformance.pool import in_processes
+from tosakit.errors import RuleError
+from tosakit.formats.files import write_files
+from tosakit.formats.tensor_files import npy_chunks
+from tosakit.runtime.engines import available_cores
+
+
+def arm_program(environment: Path, name: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+    command = [environment / "bin" / name, *map(str, arguments)]
+    variables = arm_path(environment) | {"OMP_NUM_THREADS": "1"}
+    return subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")  # type: ignore[arg-type]
+
+
+def generate(environment: Path, folder: Path, *options: object, version: str = "1.0.2") -> None:
+    with tempfile.TemporaryDirectory() as build:
+        places = "--output-directory", folder, "--build-directory", build
+        everything = "--tosa-version", version, "--profile", "all", "--extension", "all", "--output-type", "binary"
+        arm_program(environment, "tosa_verif_conformance_generator", *everything, *places, *options).check_returncode()
+
+
+def sample(folder: Path, count: int | None, seed: int | None = None) -> list[Path]:
+    tests = [path for _, path in find_tests([folder])]
+    return random.Random(seed).sample(tests, count) if count else tests
+
+
+def disagreements(environment: Path, path: Path) -> list[str]:
+    case = Case(path, threads=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        ours, theirs, precise = (Path(scratch, name) for name in ("ours", "theirs", "precise"))
+        theirs.mkdir()
+        precise.mkdir()
+        model = partial(arm_program, environment, "tosa_reference_model", "--test_desc", path, "--output_dir")
+        their_status = model(theirs).returncode
+        try:
+            results, status = case.model().run_stored(case.inputs, case.outputs), 0
+        except RuleError as error:
+            results, status = {}, error.arm_status
+        if status or their_status:
+            return [f"{path}: our status is {status}, and Arm's {their_status}"] * (status != their_status)
+        model(precise, "--precise_mode", 1).check_returncode()
+        found = []
+        for name, file in case.description.outputs:
+            value, array = results[name]
+            write_files({ours / file: npy_chunks(array, value.dtype)})
+            files = ["--imp_result_file", ours / file, "--ref_result_file", precise / file]
+            files += ["--bnd_result_file", precise / f"bounds_{file}"] * (precise / f"bounds_{file}").exists()
+            judged = arm_program(environment, "tosa_verify", "--test_desc", path, "--ofm_name", name, *files)
+            found += [f"{path}: Arm's verifier refuses our {name}: {judged.stderr}"] * bool(judged.returncode)
+        verdicts = case.judge({name: np.load(theirs / file) for name, file in case.description.outputs})
+        return found + [f"{path}: we refuse Arm's {verdict}" for verdict in verdicts if not verdict]
+
+
+def cross_check(environment: Path, tests: Sequence[Path], jobs: int) -> list[str]:
+    results = in_processes(partial(disagreements, environment), tests, jobs, lambda path: [f"{path}: crashed"])
+    return [line for lines in results for line in lines]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seed", type=int, help="for Arm's generator, which then makes only the positive tests")
+    parser.add_argument("--sample", type=int, help="cross-check only this many tests")
+    parser.add_argument("--tosa-version", default="1.0.2")
+    parser.add_argument("-j", "--jobs", type=int, default=available_cores())
+    arguments = parser.parse_args()
+    environment = arm_environment() or parser.error("set TOSAKIT_ARM to a Python environment that has tosa-tools")
+    if not arguments.folder.exists():
+        seeded = () if arguments.seed is None else ("--seed", arguments.seed, "--test-type", "positive")
+        generate(environment, arguments.folder, "-j", arguments.jobs, *seeded, version=arguments.tosa_version)
+    status = cli.main(["test", str(arguments.folder), "-j", str(arguments.jobs)])
+    tests = sample(arguments.folder, arguments.sample)
+    found = cross_check(environment, tests, arguments.jobs)
+    print(*found, f"{len(tests)} tests cross-checked: {len(found)} disagreements", sep="\n")
+    return int(bool(status or found))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -149,7 +149,7 @@ def test_info(command):
 def imported_by(*arguments):
     run = subprocess.run([sys.executable, "-X", "importtime", "-m", "tosakit", *arguments], capture_output=True)
     assert run.returncode == 0
-    return {line.rpartition("|")[2].strip() for line in run.stderr.decode().splitlines()}
+    return {line.rpartition("|")[2].strip().partition(".")[0] for line in run.stderr.decode().splitlines()}
 
 
 def test_small_work_imports_little(folder):

@@ -37,6 +37,7 @@ class Program:
     beyond_8k: dict[Node, list[str]]
     routines: dict[str, Routine] = field(default_factory=dict)  # by region
     operators: list[Operator] = field(default_factory=list)  # all whose rules could be applied to the end
+    like_constants: dict[Operator, list[Node]] = field(default_factory=dict)  # the later CONSTs that one stands for
     faulty: set[Operator] = field(default_factory=set)  # those of them that break one
 
     @property
@@ -69,15 +70,15 @@ def check(
 def report(program: Program, profiles: frozenset[str], extensions: frozenset[str]) -> Report:
     causes: dict[str, list[Node]] = {}
     outside = Check(program.graph.version, LEVEL_8K, {}, {})
-    for op in program.operators:
-        outside.node = op.node
+    uses = ((op, node) for op in program.operators for node in [op.node, *program.like_constants.get(op, ())])
+    for op, outside.node in uses:
         if not op.row.profiles & profiles:
             outside.error_if(True, "target.profile", "needs profile {}", " or ".join(sorted(op.row.profiles)))
         for extension in sorted(op.extensions - extensions):
             why = f", or a CONST for {' and '.join(op.dynamic_operands)}" if extension == "EXT-DYNAMIC" else ""
             outside.error_if(True, "target.extension", "needs {}{}", extension, why)
         for feature in op.extensions | (op.row.profiles if len(op.row.profiles) == 1 else frozenset()):
-            causes.setdefault(feature, []).append(op.node)
+            causes.setdefault(feature, []).append(outside.node)
     if program.beyond_8k:
         causes["level none"] = list(program.beyond_8k)
     findings = program.findings + outside.findings
@@ -126,8 +127,8 @@ def _check_block(program: Program, check: Check, block: Block, scope: dict[str, 
         for name in [name for name, count in Counter(value.name for value in block.values).items() if count > 1]:
             flaw(name, "declared-twice", "the tensor is declared twice")
     writers: dict[str, Node | None] = {}
-    for writer, names in [(None, block.inputs), *((node, node.outputs) for node in block.nodes)]:
-        for name in names:
+    for writer in [None, *block.nodes]:
+        for name in writer.outputs if writer else block.inputs:
             if name in writers:
                 flaw(name, "written-twice", "the tensor is written twice")
             writers[name] = writer
@@ -140,15 +141,33 @@ def _check_block(program: Program, check: Check, block: Block, scope: dict[str, 
             check.node = Node("", [], [name])
             _check_tensor(check, scope[name])
 
+    defined = {name: scope[name] for name in writers if name in scope}
+    find = defined.__getitem__
+    sound_constants: dict[object, Operator] = {}
     for node in _in_order(block, writers, check):
         check.node = node
-        missing = [name for name in node.inputs + node.outputs if name not in scope or name not in writers]
-        for name in missing:
-            check.error_if(True, "graph.undefined-tensor", "{!r} is never {}", name, _lack(name, scope))
-        if not missing:
-            op = _check_node(program, check, node, [scope[n] for n in node.inputs], [scope[n] for n in node.outputs])
+        try:
+            inputs, outputs = list(map(find, node.inputs)), list(map(find, node.outputs))
+        except KeyError:
+            for name in [name for name in node.inputs + node.outputs if name not in defined]:
+                check.error_if(True, "graph.undefined-tensor", "{!r} is never {}", name, _lack(name, scope))
+            continue
+        if node.op != "CONST" or inputs or len(outputs) != 1:
+            op = _check_node(program, check, node, inputs, outputs)
             if op and not isinstance(op, Const):
                 yield op
+            continue
+        # Most nodes are constants, and most of those are like an earlier one, which passed every rule.
+        (value,) = outputs
+        kind = value.dtype, value.shape, len(value.data or b"")
+        if kind in sound_constants:
+            check.constants[value] = value.stored()
+            program.like_constants[sound_constants[kind]].append(node)
+            continue
+        before = len(check.findings) + len(check.beyond_8k)
+        op = _check_node(program, check, node, inputs, outputs)
+        if op and before == len(check.findings) + len(check.beyond_8k):
+            sound_constants[kind], program.like_constants[op] = op, []
 
 
 def _lack(name: str, scope: dict[str, Value]) -> str:
@@ -158,8 +177,14 @@ def _lack(name: str, scope: dict[str, Value]) -> str:
 def _in_order(block: Block, writers: dict[str, Node | None], check: Check) -> Iterator[Node]:
     """The nodes in file order, except that each comes after those that it reads."""
     finished: dict[Node, bool] = {}
+    ready = set(block.inputs)
     for root in block.nodes:
         if root in finished:
+            continue
+        if ready.issuperset(root.inputs):
+            finished[root] = True
+            ready.update(root.outputs)
+            yield root
             continue
         finished[root] = False
         stack = [(root, iter(root.inputs))]
@@ -186,7 +211,7 @@ def _usable(value: Value) -> bool:
     """Whether operators' rules can be applied to it. If not, `_check_tensor` has a finding that says why."""
     if value.dtype is SHAPE:
         return len(value.shape) == 1 and value.size >= 0
-    return len(value.shape) <= LEVEL_NONE.max_rank and min(value.shape, default=1) >= 1
+    return not value.shape or (len(value.shape) <= LEVEL_NONE.max_rank and min(value.shape) >= 1)
 
 
 def _check_tensor(check: Check, value: Value) -> None:
@@ -225,7 +250,7 @@ def _check_node(
     for value in outputs:
         _check_tensor(check, value)
     # An impossible output is often a symptom, so go on to look for the cause if there are inputs to work from.
-    if not all(map(_usable, inputs or outputs)):
+    if check.findings and not all(map(_usable, inputs or outputs)):
         return None
     op = OPERATORS[node.op](node, inputs, outputs)
     with contextlib.suppress(Abandon):

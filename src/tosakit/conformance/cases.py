@@ -14,6 +14,7 @@ from tosakit.compliance.modes import MODES_WITH_BOUNDS
 from tosakit.compliance.reference import references
 from tosakit.compliance.verdict import Verdict
 from tosakit.compliance.verifier import judge
+from tosakit.conformance.input_data import read_inputs
 from tosakit.errors import FormatError, InputError
 from tosakit.formats.testdir import Description
 from tosakit.graph import Graph
@@ -54,7 +55,7 @@ class Case:
 
     @cached_property
     def inputs(self) -> dict[str, Array]:
-        return {name: self.description.load_input(name) for name, _ in self.description.inputs}
+        return read_inputs(self.description)
 
     @cached_property
     def operator(self) -> str:

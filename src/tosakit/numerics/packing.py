@@ -11,6 +11,8 @@ Bytes = bytes | memoryview
 
 def unpack(data: Bytes, dtype: DType, shape: Shape) -> Array:
     """The stored array, as a view of `data` where the layouts agree. Bytes past the shape's size are ignored."""
+    if dtype is not I4 and dtype is not I48 and dtype is not BOOL:
+        return np.ndarray(shape, dtype.storage, data)
     count = math.prod(shape)
     if dtype is I4:
         pairs = np.frombuffer(data, np.int8, dtype.byte_size(count))
@@ -19,9 +21,7 @@ def unpack(data: Bytes, dtype: DType, shape: Shape) -> Array:
         wide = np.zeros((count, 8), np.uint8)
         wide[:, 2:] = np.frombuffer(data, np.uint8, 6 * count).reshape(count, 6)
         return (wide.view(np.int64) >> 16).reshape(shape)
-    if dtype is BOOL:
-        return (np.frombuffer(data, np.uint8, count) != 0).reshape(shape)
-    return np.ndarray(shape, dtype.storage, data)
+    return (np.frombuffer(data, np.uint8, count) != 0).reshape(shape)
 
 
 def pack(stored: Array, dtype: DType) -> bytes:

@@ -292,7 +292,11 @@ class Operator:
                 self._run_time_rules.append((index, field.rule))
                 continue
             try:
-                values = _CONSTANTS.read(array.reshape(()) if array.size == 1 else array, value.dtype)
+                single = array.size == 1
+                if single and value.dtype.is_int:
+                    values = array.item()
+                else:
+                    values = _CONSTANTS.read(array.reshape(()) if single else array, value.dtype)
                 self._apply(field.rule, _CONSTANTS, values, value)
             except Violation as violation:
                 self.doomed = self._finding(violation)

@@ -58,7 +58,6 @@ class Interpreter:
         self.level, self.precise, self.engine, self.target = level, precise, engine, target
         self._members: dict[tuple[Shape, ...], Interpreter] = {}
         self.threads = threads or available_cores()
-        self._unsigned = read_as_unsigned(self.program.main)
         self._runners: dict[tuple[str, tuple[Value, ...]], Runner] = {}
         self._costs = {region: numpy_cost(routine.steps, precise) for region, routine in self.program.routines.items()}
         self._spent = dict.fromkeys(self._costs, 0)
@@ -78,6 +77,14 @@ class Interpreter:
                     found[taken.fresh(f"{region}/{name}" if name in found else name)] = value
         return found
 
+    @cached_property
+    def _unsigned(self) -> set[Value]:
+        return read_as_unsigned(self.program.main)
+
+    def _accept(self, given: Any, value: Value) -> Array:
+        signed = not value.dtype.is_int or getattr(given, "dtype", None) == value.dtype.storage
+        return accept(given, value, "input", unsigned=not signed and value in self._unsigned, precise=self.precise)
+
     def run(self, inputs: Inputs = (), outputs: Iterable[str] | None = None) -> dict[str, Array]:
         """The graph's outputs by name or, given `outputs`, any of `tensors`.
 
@@ -95,10 +102,7 @@ class Interpreter:
                 self._variables = member._variables
                 return results
         wanted = {value.name: value for value in self.outputs} if outputs is None else self.named(outputs)
-        stored = [
-            accept(given, value, "input", unsigned=value in self._unsigned, precise=self.precise)
-            for given, value in zip(arrays, self.inputs)
-        ]
+        stored = list(map(self._accept, arrays, self.inputs))
         with self._lock, np.errstate(all="ignore"):
             try:
                 machine = self._execute(stored, wanted.values())

@@ -17,6 +17,7 @@ from tosakit.errors import (
 if TYPE_CHECKING:
     from tosakit.builder import Builder
     from tosakit.checker import Report, check
+    from tosakit.compliance.diagnosis import diff
     from tosakit.compliance.verdict import Verdict
     from tosakit.compliance.verifier import verify_data
     from tosakit.graph import Graph, Value
@@ -30,6 +31,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "builder": ["Builder"],
     "checker": ["Report", "check"],
+    "compliance.diagnosis": ["diff"],
     "compliance.verdict": ["Verdict"],
     "compliance.verifier": ["verify_data"],
     "graph_files": ["load", "save", "serialize"],
@@ -40,8 +42,8 @@ _HOMES = {
 
 __all__ = [
     "Builder", "Finding", "FormatError", "Graph", "InputError", "Interpreter", "InvalidGraph", "Report", "Status",
-    "TosaError", "Unpredictable", "Unsupported", "Value", "Verdict", "check", "load", "register_custom", "run",
-    "save", "serialize", "verify_data",
+    "TosaError", "Unpredictable", "Unsupported", "Value", "Verdict", "check", "diff", "load", "register_custom",
+    "run", "save", "serialize", "verify_data",
 ]  # fmt: skip
 
 

@@ -37,7 +37,7 @@ class Model:
         self.sources.append(Path(text if name is None else text[len(name) + 1 :]))
         return name, self.sources[-1]
 
-    def inputs(self, expected: list[Value], arguments: Namespace) -> dict[str, Array]:
+    def inputs(self, expected: list[Value], arguments: Namespace, required: bool = True) -> dict[str, Array]:
         """From -i first, then from --random or the test folder."""
         names = [value.name for value in expected]
         named: list[tuple[str, Array]] = []
@@ -61,7 +61,8 @@ class Model:
         if self.test:
             self.sources += [self.test.folder / file for _, file in self.test.inputs]
             given |= {name: self.test.load_input(name) for name, _ in self.test.inputs if name not in given}
-        if (missing := [value for value in expected if value.name not in given]) and given.keys() <= set(names):
+        missing = [value for value in expected if value.name not in given]
+        if required and missing and given.keys() <= set(names):
             raise InputError(f"input {missing[0].name!r} ({missing[0]}) is missing; pass -i FILE, or --random")
         return given
 

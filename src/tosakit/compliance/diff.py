@@ -4,14 +4,15 @@ Each dumped tensor is recomputed from the device's own earlier tensors, so an er
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tosakit.checker import Routine
+from tosakit.checker import Program, Routine
 from tosakit.compliance import modes
 from tosakit.compliance.config import Rule
 from tosakit.compliance.dumps import Dump, Dumped
@@ -42,6 +43,14 @@ class Distance:
         return f"{self.differing} elements differ, by at most {self.largest:.3g}; relative RMS {self.relative:.2g}"
 
 
+class Cause(NamedTuple):
+    """A classic mistake that gives the device's result."""
+
+    kind: str
+    detail: str
+    where: str
+
+
 @dataclass
 class Layer:
     """One dumped tensor, and the operators between it and the dumped tensors before it."""
@@ -57,13 +66,13 @@ class Layer:
     result: Array | None = field(default=None, repr=False)
     expected: Array | None = field(default=None, repr=False)  # our result from the device's operands; set if it differs
     operands: dict[Value, Array] = field(default_factory=dict, repr=False)  # of `steps`; kept only if wrong
-    causes: list[Any] = field(default_factory=list)  # of `mistakes.Mistake`
+    causes: list[Cause] = field(default_factory=list)
     pattern: str = ""
 
     @property
     def operator(self) -> str:
         names = [op.name for op in self.steps]
-        return "+".join(names) if len(names) <= 4 else f"{len(names)} operators to {names[-1]}"
+        return "+".join(names or ["input"]) if len(names) <= 4 else f"{len(names)} operators to {names[-1]}"
 
     @property
     def location(self) -> str:
@@ -74,6 +83,14 @@ class Layer:
         if self.verdict is not None:
             return f"{self.verdict.mode}: {self.verdict.detail}"
         return "; ".join(str(part) for part in (self.local, self.note) if part)
+
+    @property
+    def findings(self) -> list[str]:
+        """What is known about it, a line each."""
+        lines = [self.detail, *[f"at {self.location}"] * bool(self.location), *[self.pattern] * bool(self.pattern)]
+        for index, (kind, detail, where) in enumerate(self.causes):
+            lines.append(f"{'or' if index else 'cause'}: {kind} ({detail})" + f", in {where}" * (len(self.steps) > 1))
+        return lines
 
     def fields(self) -> dict[str, Any]:
         def plain(distance: Distance | None) -> dict[str, Any] | None:
@@ -99,6 +116,7 @@ class Diff:
 
     layers: list[Layer]
     unmatched: list[str]
+    program: Program = field(repr=False)
 
     def having(self, outcome: Outcome) -> list[Layer]:
         return [layer for layer in self.layers if layer.outcome == outcome]
@@ -112,6 +130,15 @@ class Diff:
     def compliant(self) -> bool:
         """Whether every dumped tensor was judged, and passed."""
         return not self.having("wrong") and not self.having("unjudged")
+
+    @property
+    def summary(self) -> str:
+        counts = Counter(layer.outcome for layer in self.layers)
+        tally = f"Of {len(self.layers)} dumped tensors: " + ", ".join(f"{n} {outcome}" for outcome, n in counts.items())
+        if self.first is not None:
+            return f"{tally}. The first wrong one is {self.first}."
+        advice = "Dump more tensors, or give a tolerance, to judge the rest."
+        return f"{tally}. {'All are compliant.' if self.compliant else advice}"
 
     def fields(self) -> dict[str, Any]:
         names = {outcome: [layer.name for layer in self.having(outcome)] for outcome in ("wrong", "unjudged")}
@@ -293,4 +320,4 @@ def judge_outputs(
 ) -> Diff:
     """Judge results that no configuration covers. They must have the exact types and shapes."""
     dump = Dump({value: Dumped.strict(results[name], value) for name, value in model.named(results).items()}, [])
-    return Diff(Walk(model, inputs, dump, tolerance).layers(), [])
+    return Diff(Walk(model, inputs, dump, tolerance).layers(), [], model.program)

@@ -1,14 +1,13 @@
 """What a run of tests leaves behind: counts by operator, and JUnit XML. Neither keeps the results in memory."""
 
-import html
 import itertools
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
 from tosakit.conformance.runner import Result
-from tosakit.errors import printable
 from tosakit.formats.files import write_files
+from tosakit.markup import tag
 
 
 class Tally:
@@ -28,10 +27,6 @@ class Tally:
         return self.total.total() - self.total["skipped"]
 
 
-def _text(text: str) -> str:
-    return html.escape("\n".join(map(printable, text.split("\n"))))
-
-
 class JUnit:
     def __init__(self) -> None:
         self.cases = tempfile.TemporaryFile()  # noqa: SIM115
@@ -39,13 +34,10 @@ class JUnit:
     def add(self, result: Result) -> None:
         if result.outcome == "skipped":
             return
-        line = (
-            f'<testcase classname="{_text(result.operator)}" name="{_text(result.name)}" time="{result.seconds:.4f}">'
-        )
-        if tag := {"failed": "failure", "broken": "error"}.get(result.outcome):
-            summary = result.message.partition("\n")[0]
-            line += f'<{tag} message="{_text(summary)}">{_text(result.message)}</{tag}>'
-        self.cases.write(f"{line}</testcase>\n".encode())
+        kind = {"failed": "failure", "broken": "error"}.get(result.outcome)
+        fault = tag(kind, result.message, message=result.message.partition("\n")[0]) if kind else ""
+        case = tag("testcase", fault, classname=result.operator, name=result.name, time=f"{result.seconds:.4f}")
+        self.cases.write(f"{case}\n".encode())
 
     def save(self, path: Path, tally: Tally) -> None:
         counts = f'tests="{tally.ran}" failures="{tally.total["failed"]}" errors="{tally.total["broken"]}"'

@@ -1,0 +1,76 @@
+"""Writing test folders that Arm's tools run too."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tosakit.checker import Program
+from tosakit.compliance.modes import MODES_WITH_BOUNDS
+from tosakit.formats.files import file_stems
+from tosakit.formats.tensor_files import npy_chunks
+from tosakit.graph import Block, Graph, Node, Value
+from tosakit.graph_files import serialize
+from tosakit.numerics.conversion import widen
+from tosakit.numerics.dtypes import SHAPE, Array
+from tosakit.numerics.packing import Bytes, pack
+from tosakit.ops import Operator
+from tosakit.ops.accuracy import Config
+
+Files = dict[Path, Iterable[Bytes]]
+
+
+def derived_config(op: Operator, operands: Sequence[Array]) -> Config:
+    """The configuration of an operator's outputs, by its accuracy rule, for its stored operands."""
+    return op.accuracy.config(op, [widen(array, value.dtype) for array, value in zip(operands, op.operands)])
+
+
+def folder_files(
+    folder: Path, graph: Graph, inputs: Mapping[str, Array], configs: Mapping[str, Config], **more: Any
+) -> Files:
+    """A test's files. `inputs` are stored arrays, `configs` lack type and shape, and `more` goes into desc.json."""
+    block = graph.main
+    values, stems = {value.name: value for value in block.values}, file_stems(block.inputs + block.outputs)
+    outputs = list(dict.fromkeys(block.outputs))
+    fields: dict[str, Any] = {
+        "version": "1.2",
+        "tosa_file": "test.tosa",
+        "ifm_name": block.inputs,
+        "ifm_file": [f"{stems[name]}.npy" for name in block.inputs],
+        "ofm_name": outputs,
+        "ofm_file": [f"{stems[name]}{'.out' * (name in block.inputs)}.npy" for name in outputs],
+        "expected_failure": False,
+        "test_requirements": {"profiles_supported": ["tosa-pro-int", "tosa-pro-fp"]},
+    } | more
+    if configs:
+        tensors = {
+            name: config | {"data_type": values[name].dtype.name.upper(), "shape": list(values[name].shape)}
+            for name, config in configs.items()
+        }
+        fields["meta"] = fields.get("meta", {}) | {"compliance": {"version": "1.2", "tensors": tensors}}
+        bounded = any(config["mode"] in MODES_WITH_BOUNDS for config in configs.values())
+        fields["test_requirements"] = fields["test_requirements"] | {"bounds_file_required": bounded}
+    files: Files = {folder / "test.tosa": [serialize(graph)]}
+    for name, file in zip(block.inputs, fields["ifm_file"]):
+        files[folder / file] = npy_chunks(inputs[name], values[name].dtype)
+    return files | {folder / "desc.json": [json.dumps(fields, indent=1).encode()]}
+
+
+def extract(program: Program, steps: Sequence[Operator], operands: Mapping[Value, Array]) -> Graph:
+    """A graph of just these operators. What was constant stays so, with the data in `operands`; the rest are inputs."""
+    block = Block("main", "main", outputs=[value.name for value in steps[-1].outputs])
+    written = [value for op in steps for value in op.outputs]
+    for value in dict.fromkeys(value for op in steps for value in op.inputs if value not in written):
+        block.values.append(Value(value.name, value.dtype, value.shape))
+        if value in program.constants:
+            block.values[-1].data = pack(operands.get(value, program.constants[value]), value.dtype)
+            block.nodes.append(Node("CONST_SHAPE" if value.dtype is SHAPE else "CONST", [], [value.name]))
+        else:
+            block.inputs.append(value.name)
+    block.values += written
+    block.nodes += [op.node for op in steps]
+    called = [region for op in steps for region in op.regions]
+    for region in called:
+        called += {inner for op in program.routines[region].steps for inner in op.regions} - set(called)
+    blocks = [block, *(inner for inner in program.graph.blocks if inner.region in called)]
+    return Graph(program.graph.version, blocks, program.graph.variables * (not all(op.pure for op in steps)))

@@ -36,7 +36,7 @@ def escaped(content: object) -> str:
     return html.escape("\n".join(map(printable, str(content).split("\n"))))
 
 
-def tag(name: str, *children: object, **attributes: object) -> Html:
+def tag(name: str, /, *children: object, **attributes: object) -> Html:
     """An element. In attribute names, a trailing _ is dropped and the others become -."""
     pairs = "".join(f' {key.rstrip("_").replace("_", "-")}="{escaped(value)}"' for key, value in attributes.items())
     return Html(f"<{name}{pairs}>{escaped(children)}</{name}>")

@@ -1,0 +1,24 @@
+"""Where MLIR's names differ from the specification's."""
+
+from tosakit.numerics.dtypes import DTYPES, DType
+
+_ELEMENTS = {"bool": "i1", "shape": "index", "fp8e4m3": "f8E4M3FN", "fp8e5m2": "f8E5M2"}
+
+
+def element_name(dtype: DType) -> str:
+    return _ELEMENTS.get(dtype.name) or dtype.name.replace("int", "i").replace("fp", "f")
+
+
+ELEMENT_TYPES = {element_name(dtype): dtype for dtype in DTYPES}
+
+ENUMERATIONS = {"mode": "resize_mode"}  # by attribute; the others are named after theirs
+CHOICES = {"NEAREST": "NEAREST_NEIGHBOR"}
+NARROW_ARRAYS = {"perms"}  # of i32; the others are of i64
+OMITTED_IF_FALSE = {("CAST", "input_unsigned")}  # older readers refuse these
+
+OLD_OPERATORS = {"DIV": "INTDIV", "INT_DIV": "INTDIV", "REDUCE_PROD": "REDUCE_PRODUCT"}
+OLD_ATTRIBUTES = {"identifier": "operator_name", "config": "domain_name", "value": "values"}
+
+TENSOR_NAME = "tosa.tensor_name"  # of a function's argument or result
+VERSION = "tosa.fbs_version"
+NAMES = "tosakit.names"  # of an operation's results, where MLIR's own names cannot spell them

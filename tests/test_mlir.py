@@ -324,6 +324,8 @@ def test_every_16_bit_float_survives_as_a_literal():
         builder, bits = tosakit.Builder(), np.arange(1 << 16, dtype=np.uint16).reshape(-1, 64)
         dtype = tosakit.numerics.dtypes.dtype_named(name)
         graph = builder.build(*(builder.const(row.view(dtype.storage), dtype) for row in bits))
+        for value, row in zip(graph.main.values, bits):
+            value.data = row.tobytes()  # the builder makes all NaNs alike
         found = [value.stored().view(np.uint16) for value in mlir.parse(written(graph)).main.values]
         assert_same_bits(np.array(found), bits)
 

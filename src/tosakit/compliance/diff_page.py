@@ -20,7 +20,7 @@ def diff_page(result: Diff, title: str) -> bytes:
     rows = [
         (
             tag("a", layer.name, href=f"#{anchors[layer.name]}") if layer.name in anchors else layer.name,
-            layer.operator,
+            tag("span", layer.operator, style="white-space: nowrap"),
             tag("span", layer.outcome, class_=_STYLES[layer.outcome]),
             f"{layer.accumulated.relative:.2g}",
             layer.detail,
@@ -95,22 +95,19 @@ def _map(shares: Array, how: str) -> Html:
     for axis, size in enumerate(shares.shape):
         starts = np.unique(np.arange(48) * size // 48)
         shares = np.add.reduceat(shares, starts, axis, float) / np.expand_dims(np.diff(starts, append=size), 1 - axis)
-    high, wide = (200 / count for count in shares.shape)
+    rows, columns = (np.arange(count + 1) * 200 // count for count in shares.shape)
     cells = [
-        tag("rect", x=f"{x * wide:.1f}", y=f"{y * high:.1f}", width=f"{wide:.2f}", height=f"{high:.2f}",
+        tag("rect", x=columns[x], y=rows[y], width=columns[x + 1] - columns[x], height=rows[y + 1] - rows[y],
             opacity=f"{0.2 + 0.8 * shares[y, x] / shares.max():.2f}")
         for y, x in np.argwhere(shares)
     ]  # fmt: skip
-    cells = [
-        tag("rect", width=200, height=200, fill="#f1f3f6"),
-        tag("g", cells, class_="bad", shape_rendering="crispEdges"),
-    ]
-    return _figure(caption, 200, 200, cells)
+    background = tag("rect", width=200, height=200, fill="#f1f3f6")
+    return _figure(caption, 200, 200, [background, tag("g", cells, class_="bad")])
 
 
 def _histogram(errors: Array, is_float: bool) -> Html:
     finite = errors[np.isfinite(errors)]
-    low, high = finite.min(initial=0), finite.max(initial=0)
+    low, high = finite.min(initial=0 if is_float else -4), finite.max(initial=0 if is_float else 4)
     bins = 41 if is_float else int(min(high - low + 1, 41))
     margin = 0 if is_float and high > low else 0.5
     counts, edges = np.histogram(finite, bins, (low - margin, high + margin))

@@ -119,6 +119,27 @@ def test_mlir_from_before_tosa_1():
     assert run(OLD, np.uint8([[100, 200]])) == [expected.tolist()]
 
 
+@pytest.mark.parametrize(
+    ("line", "result", "expected"),
+    [
+        ('"tosa.negate"(%x) {quantization_info = #tosa.unary_quant<input_zp = 3, output_zp = -1>}', "1x1x1xi8", [-8]),
+        ('"tosa.negate"(%x) {input1_zp = 3 : i32, output_zp = -1 : i32}', "1x1x1xi8", [-8]),
+        ('"tosa.matmul"(%x, %x) {quantization_info = #tosa.matmul_quant<a_zp = 3, b_zp = -1>}', "1x1x1xi32", [77]),
+        ('"tosa.matmul"(%x, %x) {quantization_info = {a_zp = 3 : i32, b_zp = -1 : i32}}', "1x1x1xi32", [77]),
+        ('"tosa.pad"(%x, %p) {quantization_info = #tosa.pad_quant<input_zp = 3>}', "1x1x2xi8", [10, 3]),
+        ('"tosa.pad"(%x, %p)', "1x1x2xi8", [10, 0]),
+        ('"tosa.cast"(%x)', "1x1x1xi8", [10]),
+    ],
+)
+def test_old_forms_of_one_operator(line, result, expected):
+    kinds = {"%x": "tensor<1x1x1xi8>", "%p": "tensor<3x2xi32>"}
+    padding = f"%p = arith.constant dense<[[0, 0], [0, 0], [0, 1]]> : {kinds['%p']}"
+    line = f"%0 = {line} : ({', '.join(map(kinds.get, re.findall('%.', line)))}) -> tensor<{result}>"
+    assert run(function(f"%x: {kinds['%x']}", f"tensor<{result}>", padding, line, "%0"), np.int8([[[10]]])) == [
+        [[expected]]
+    ]
+
+
 def test_a_stamped_file_is_not_mended():
     add = "%0 = tosa.add %x, %y : (tensor<2xi32>, tensor<i32>) -> tensor<2xi32>"
     text = function("%x: tensor<2xi32>, %y: tensor<i32>", "tensor<2xi32>", add, "%0")

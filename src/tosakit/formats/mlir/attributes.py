@@ -11,7 +11,7 @@ from tosakit.formats.mlir.spelling import ELEMENT_TYPES
 from tosakit.numerics import floats
 from tosakit.numerics.dtypes import SHAPE, DType, Shape
 
-NUMBER = rb"-?(?:0x[0-9A-Fa-f]{1,32}+|\d{1,400}+(?:\.\d*+(?:[eE][-+]?\d++)?)?)(?!\w)"
+NUMBER = rb"-?(?:0x[0-9A-Fa-f]{1,32}+|\d{1,300}+(?:\.\d*+(?:[eE][-+]?\d++)?)?)(?!\w)"
 
 _NUMBER = re.compile(NUMBER)
 _PLAIN_TENSOR = re.compile(rb"tensor<[\w?]++>")
@@ -21,7 +21,8 @@ _SIGNED = re.compile(r"(?:(u)i?|si)(\d+)")
 _IDENTIFIER = re.compile(rb"[!#]?[A-Za-z_][\w$.]*+")
 _KEY = re.compile(rb"[\w$.-]++")
 _STRING = re.compile(STRING)
-_ALIAS_IN_LOCATION = re.compile(STRING + rb"|#[\w$.]++")
+_ALIAS_IN_LOCATION = re.compile(STRING + rb"?|#[\w$.]++")
+_HIGHEST_RANK = 64  # as in NumPy
 _LONGEST_LOCATION = 2000  # aliases can double it at every step
 
 
@@ -41,7 +42,7 @@ class Signature:
     outputs: list[Type]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Elements:
     """A constant that is not decoded yet: a span of the text, or the name of a resource."""
 
@@ -111,6 +112,8 @@ class AttributeParser(Scanner):
             sizes = []
             while size := self.match(_DIMENSION):
                 sizes.append(size[1])
+            if len(sizes) > _HIGHEST_RANK:
+                self.refuse(start, f"the tensor has rank {len(sizes)}; the most is {_HIGHEST_RANK}")
             element = self.type()
             if self.accept(b","):
                 self.attribute()

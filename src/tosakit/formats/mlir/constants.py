@@ -1,6 +1,7 @@
 """The data of constants, between MLIR's literals and the packed bytes that a `Value` holds."""
 
 import binascii
+import functools
 import json
 import math
 import re
@@ -44,8 +45,9 @@ class Decoder:
     def __init__(self, parser: Parser) -> None:
         self.parser = parser
         self.splat_bytes = 0
+        self.decode = functools.cache(self._decode)  # an alias or a called function may use one many times
 
-    def decode(self, elements: Elements, dtype: DType) -> Bytes:
+    def _decode(self, elements: Elements, dtype: DType) -> Bytes:
         """As `dtype`, which for integers may differ from the type of the literal."""
         own, shape = elements.type.dtype, elements.type.shape
         try:

@@ -29,6 +29,8 @@ def node_attributes(scanner: Scanner, op: Operation, name: str, dtype: DType | N
         given |= {key: int(value) for key, value in _ZERO_POINT.findall(quantization.body)}
     elif isinstance(quantization, dict):
         given |= quantization
+    if name == "NEGATE" and "input_zp" in given:
+        given["input1_zp"] = given["input_zp"]
     found = {key: value for key, value in given.items() if key in _OLD}
     declared = OPERATORS[name].attribute_fields if name in OPERATORS else []
     for field in declared:

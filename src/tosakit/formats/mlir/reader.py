@@ -1,5 +1,6 @@
 """From parsed MLIR to a `Graph`."""
 
+import functools
 import itertools
 import json
 import math
@@ -68,12 +69,12 @@ class _Scope:
 class _Reader:
     def __init__(self, parser: Parser) -> None:
         self.parser, self.refuse = parser, parser.refuse
-        self.decoder = Decoder(parser)
+        self.decoder, self.location = Decoder(parser), functools.cache(parser.location_text)
         self.graph = Graph(Version(1, 1, 0, True), [])
         self.regions = Names(["main"])
         self.functions: dict[str, Operation] = {}
         self.variables: dict[str, Value] = {}
-        self.elements: dict[Value, str] = {}  # each one's element type as written
+        self.current = False  # whether the file says that it is TOSA 1.0 or later
         self.inlined = 0
 
     def read(self) -> Graph:
@@ -88,7 +89,7 @@ class _Reader:
                 self._variable(op)
             else:
                 self.refuse(op.at, f"expected a module, a function or a variable; found {op.name!r}", Unsupported)
-        current = stamp is not None and stamp.major > 0
+        self.current = current = stamp is not None and stamp.major > 0
         if stamp:
             self.graph.version = stamp if current else Version(1, 0)
         self._main(self._entry())
@@ -132,9 +133,7 @@ class _Reader:
         if declared.shape is None:
             advice = "give it one, for example with mlir-opt --tosa-infer-shapes"
             self.refuse(op.at, f"{op.name} uses a value of {declared.name} without a rank; {advice}", Unsupported)
-        value = Value("", declared.dtype, declared.shape, unsigned="bits" if declared.unsigned else "")
-        self.elements[value] = declared.name
-        return value
+        return Value("", declared.dtype, declared.shape, unsigned="bits" if declared.unsigned else "")
 
     def _bind(self, scope: _Scope, op: Operation, name: str, value: Value) -> None:
         if name and scope.values.setdefault(name, value) is not value:
@@ -196,8 +195,8 @@ class _Reader:
         if op.name in operations.CONSTANTS:
             return "CONST"
         if len(inputs) == len(op.types) == 1 and inputs[0].dtype is op.types[0].dtype:
-            respelled = self.elements.get(inputs[0], op.types[0].name) != op.types[0].name
-            if op.name in operations.RETYPINGS or (op.name == "tosa.cast" and respelled):
+            needless = not self.current or op.operand_types != op.types  # as between quantized and plain types
+            if op.name in operations.RETYPINGS or (op.name == "tosa.cast" and needless):
                 return "IDENTITY"
         name = op.name.removeprefix("tosa.").replace(".", "_").upper()
         name = spelling.OLD_OPERATORS.get(name, name)
@@ -207,7 +206,7 @@ class _Reader:
 
     def _node(self, scope: _Scope, op: Operation, inputs: list[Value]) -> None:
         node = Node(self._operator(op, inputs), [value.name for value in inputs], [])
-        node.location = self.parser.location_text(op.location)
+        node.location = self.location(op.location)
         declared = OPERATORS[node.op].attribute_fields if node.op in OPERATORS else []
         called = [field.name for field in declared if isinstance(field, fields.Region)]
         if len(called) != len(op.regions):

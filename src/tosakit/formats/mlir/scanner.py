@@ -15,7 +15,7 @@ _WORD = re.compile(rb"[A-Za-z_][\w$.]*+")
 _STRING = re.compile(STRING)
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t"}
-_BRACKET = re.compile(STRING + rb"|->|>=|[][<>(){}]")
+_BRACKET = re.compile(STRING + rb"?|->|>=|[][<>(){}]")
 
 
 def unquote(literal: bytes) -> bytes:
@@ -90,7 +90,7 @@ class Scanner:
         """Skip to the end of the bracket that opens here, or of `depth` open ones, and return the text."""
         start = self.at
         for found in _BRACKET.finditer(self.data, start):
-            if len(found[0]) == 1:
+            if found[0] in b"<([{}])>":
                 depth += 1 if found[0] in b"<([{" else -1
                 if depth <= 0:
                     self.move(found.end())

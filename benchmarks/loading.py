@@ -2,7 +2,7 @@
 
     python benchmarks/loading.py [--megabytes 100] [--operators 7000] [--repeats 3]
 
-Each graph is also timed at a quarter of its size, so a ratio of 4 between the two means that loading is linear.
+Each graph is also timed at a quarter of its size, to show how the time grows.
 """
 
 import argparse
@@ -63,7 +63,9 @@ def main():
     parser.add_argument("--formats", nargs="+", default=["tosa", "mlir", "json"])
     arguments = parser.parse_args()
     run = partial(subprocess.run, check=True, capture_output=True)
-    print("| Graph | Format | `load` | Ratio to a quarter | New process | `tosa-translate` |\n" + "|---" * 6 + "|")
+    print(
+        "| Graph | Format | `load` | At a quarter of the size | New process | `tosa-translate` |\n" + "|---" * 6 + "|"
+    )
     for make, size, unit in ((chain, arguments.operators, "operators"), (weights, arguments.megabytes, "MB")):
         graphs = make(size // 4), make(size)
         for suffix in arguments.formats:
@@ -77,7 +79,7 @@ def main():
                     f"{best(partial(run, command), arguments.repeats):.2f} s" if command else ""
                     for command in (ours, arm_command(path))
                 ]
-            print(f"| {size} {unit} | {suffix} | {times[1]:.3f} s | {times[1] / times[0]:.1f} | {' | '.join(whole)} |")
+            print(f"| {size} {unit} | {suffix} | {times[1]:.3f} s | {times[0]:.3f} s | {' | '.join(whole)} |")
 
 
 if __name__ == "__main__":

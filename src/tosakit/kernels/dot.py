@@ -4,6 +4,7 @@ It reads a staged input through a table of pixel offsets and a table of runs, ea
 elements, so it knows nothing of windows. Weights are packed in panels, in the order that it reads them.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, wrap
 from tosakit.kernels.ir import Function
 from tosakit.kernels.targets import Target
 from tosakit.kernels.views import Buffer, View
-from tosakit.numerics.dtypes import FP16, FP32, FP64, I32, I48, DType
+from tosakit.numerics.dtypes import FP16, FP32, FP64, I16, I32, I48, DType
 
 _PAIR_SUM = {128: "llvm.x86.sse2.pmadd.wd", 256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}
 
@@ -23,19 +24,23 @@ class Tile(NamedTuple):
 
     weight: DType
     acc: DType  # for int48, each run is summed in 32 bits and then added in 64
-    has_zero_point: bool
+    has_zero_point: bool  # of the weights
+    bytewise: bool  # the input is staged as unsigned bytes, which is twice as fast as 16-bit pairs
+    has_offset: bool  # that was added to make it unsigned
     pixels: int
     vectors: int
     lanes: int
 
     @classmethod
     def choose(
-        cls, target: Target, weight: DType, acc: DType, has_zero_point: bool, pixels: int, channels: int
+        cls, target: Target, weight: DType, acc: DType, zero_point: int, values: Expr, pixels: int, channels: int
     ) -> "Tile":
+        bytewise = target.has_byte_dot and acc is I32 and values.low <= 0 <= values.high < values.low + 256
         lanes = target.lanes // (2 if acc is FP64 else 1)
         vectors = 1 if channels <= lanes else 2
-        rows = 1 if pixels < 3 else 4 if acc is FP16 else 8 if target.registers > 16 or vectors == 1 else 6
-        return cls(weight, acc, has_zero_point, rows, vectors, lanes)
+        sums = vectors + (bytewise and zero_point != 0)
+        rows = 1 if pixels < 3 else 4 if acc is FP16 else min((target.registers - 4) // sums, 8)
+        return cls(weight, acc, zero_point != 0, bytewise, bytewise and values.low < 0, rows, vectors, lanes)
 
     @property
     def channels(self) -> int:
@@ -44,11 +49,11 @@ class Tile(NamedTuple):
     @property
     def group(self) -> int:
         """How many neighbouring input elements one step takes."""
-        return 2 if self.acc.is_int else 1
+        return 4 if self.bytewise else 2 if self.acc.is_int else 1
 
     @property
     def input_storage(self) -> np.dtype[Any]:
-        return np.dtype(np.int16) if self.acc.is_int else self.sum_storage
+        return np.dtype(f"i{4 // self.group}") if self.acc.is_int else self.sum_storage
 
     @property
     def sum_storage(self) -> np.dtype[Any]:
@@ -86,7 +91,8 @@ def dot_function(target: Target, tile: Tile) -> int:
 
 
 class _DotFunction(Function):
-    """Takes input, weights, panels, panel bytes, pixel table, pixels, run table, runs, sums, stride, zero point."""
+    """Takes the input; the weights, panels and panel bytes; the pixel and run tables, each with its length; the sums
+    and their stride; and the weights' zero point and the input's offset, each repeated to fill 32 bits."""
 
     def __init__(self, target: Target, tile: Tile) -> None:
         super().__init__(tile.lanes)
@@ -95,12 +101,15 @@ class _DotFunction(Function):
         input, weights, panels, panel_bytes = self.pointer(True), self.pointer(), self.word(), self.word()
         pixel_table, pixels, self.run_table, self.runs = self.pointer(), self.word(), self.pointer(), self.word()
         sums, sum_stride = self.pointer(True), self.word()
-        self.zero_point = self.splat("i32", self.emit(f"trunc i64 {self.word()} to i32"))
+        self.zero_point, self.offset = (self.splat("i32", self.emit(f"trunc i64 {self.word()} to i32")) for _ in "ab")
         vector_bytes = tile.lanes * tile.sum_storage.itemsize
 
         with self.loop(panels) as panel:
             panel_weights = self.advance(weights, panel.index, panel_bytes)
             panel_sums = self.advance(sums, panel.index, tile.vectors * vector_bytes)
+            starts = ["zeroinitializer"] * tile.vectors
+            if tile.has_offset:  # take off what the offset will add; sums may wrap, as the final one fits
+                starts = self._differences(starts, self._sum_runs([""], panel_weights, starts, []))
             with self.loop(pixels, tile.pixels) as first:
                 entries, row = (
                     self.advance(pixel_table, first.index, 8),
@@ -109,40 +118,52 @@ class _DotFunction(Function):
                 inputs = [
                     self.advance(input, self.read("i64", self.advance(entries, 8 * i))) for i in range(tile.pixels)
                 ]
-                places = [(i, j * vector_bytes) for i in range(tile.pixels) for j in range(tile.vectors)]
-                self._sum_runs(inputs, panel_weights, row, sum_stride, places)
+                places = [
+                    (row, i, sum_stride, j * vector_bytes) for i in range(tile.pixels) for j in range(tile.vectors)
+                ]
+                totals = self._sum_runs(inputs, panel_weights, starts, places * (tile.acc is I48))
+                for place, total in zip(places, totals) if tile.acc is not I48 else ():
+                    self.write(self.vector(self.type), total, self._pointer(*place))
 
-    def _sum_runs(self, inputs: list[str], weights: str, row: str, stride: str, places: list[tuple[int, int]]) -> None:
-        def outputs() -> list[str]:
-            return [self.advance(self.advance(row, pixel, stride), offset) for pixel, offset in places]
+    def _pointer(self, row: str, pixel: int, stride: str, offset: int) -> str:
+        return self.advance(self.advance(row, pixel, stride), offset)
 
-        vector, wide = self.vector(self.type), self.tile.acc is I48
-        zeros = [(vector, "zeroinitializer")] * len(places)
-        for pointer in outputs() if wide else ():
-            self.write(self.vector("i64"), "zeroinitializer", pointer)
-        with self.loop(self.runs, 1, [("ptr", weights), *zeros]) as run:
+    def _differences(self, a: Sequence[str], b: Sequence[str]) -> list[str]:
+        return [self.emit(f"sub {self.vector('i32')} {x}, {y}") for x, y in zip(a, b)]
+
+    def _sum_runs(self, inputs: list[str], weights: str, starts: list[str], wide: list[Any]) -> list[str]:
+        """The sums for each input and vector, or else added in 64 bits to the `wide` places. Input "" is the offset."""
+        vector, tile = self.vector(self.type), self.tile
+        # Bytes cannot hold a weight less its zero point, so the zero point has a sum of its own.
+        own_sum = tile.bytewise and tile.has_zero_point
+        carried = [(vector, start) for _ in inputs for start in starts + ["zeroinitializer"] * own_sum]
+        for place in wide:
+            self.write(self.vector("i64"), "zeroinitializer", self._pointer(*place))
+        with self.loop(self.runs, 1, [("ptr", weights), *carried]) as run:
             entry = self.advance(self.run_table, run.index, 16)
             offset, steps = self.read("i64", entry), self.read("i64", self.advance(entry, 8))
             carried = [("i64", offset), ("ptr", run.carried[0]), *((vector, value) for value in run.carried[1:])]
             with self.loop(steps, 1, carried) as step:
                 step.carried = self._step(inputs, *step.carried)
             run.carried = step.carried[1:]
-            if wide:
-                for pointer, part in zip(outputs(), run.carried[1:]):
-                    so_far = self.read(self.vector("i64"), pointer)
-                    total = self.emit(f"add {self.vector('i64')} {so_far}, {self.resize(part, 'i32', 'i64')}")
-                    self.write(self.vector("i64"), total, pointer)
-                run.carried[1:] = ["zeroinitializer"] * len(places)
-        for pointer, total in zip(outputs(), run.carried[1:]) if not wide else ():
-            self.write(vector, total, pointer)
+            for index, place in enumerate(wide, 1):
+                part, pointer = self.resize(run.carried[index], "i32", "i64"), self._pointer(*place)
+                total = self.emit(f"add {self.vector('i64')} {self.read(self.vector('i64'), pointer)}, {part}")
+                self.write(self.vector("i64"), total, pointer)
+                run.carried[index] = "zeroinitializer"
+        if not own_sum:
+            return run.carried[1:]
+        rows = [run.carried[at : at + tile.vectors + 1] for at in range(1, len(run.carried), tile.vectors + 1)]
+        return [total for *sums, own in rows for total in self._differences(sums, [own] * tile.vectors)]
 
     def _step(self, inputs: list[str], offset: str, weights: str, *sums: str) -> list[str]:
         tile = self.tile
         vector_bytes = tile.lanes * tile.group * tile.weight.storage.itemsize
         factors = [self._weights(self.advance(weights, j * vector_bytes)) for j in range(tile.vectors)]
+        factors += [self.zero_point] * (tile.bytewise and tile.has_zero_point)
         totals: list[str] = []
         for pointer in inputs:
-            x = self.splat(self.type, self.read(self.type, self.advance(pointer, offset)))
+            x = self.splat(self.type, self.read(self.type, self.advance(pointer, offset))) if pointer else self.offset
             for factor in factors:
                 totals.append(self._multiply_add(sums[len(totals)], x, factor))
         following = self.emit(f"add i64 {offset}, {tile.group * tile.input_storage.itemsize}")
@@ -155,6 +176,10 @@ class _DotFunction(Function):
 
     def _weights(self, pointer: str) -> str:
         dtype = self.tile.weight
+        if self.tile.bytewise or dtype in (FP32, FP64):
+            return self.read(self.vector(self.type), pointer)
+        if dtype is I16:
+            return self.cast("sitofp", self.read(self.vector("i16"), pointer), "i16", DOUBLE)
         if dtype.is_int:
             narrow, pairs = f"<{2 * self.lanes} x i8>", f"<{2 * self.lanes} x i16>"
             values = self.emit(f"sext {narrow} {self.read(narrow, pointer)} to {pairs}")
@@ -162,12 +187,13 @@ class _DotFunction(Function):
                 zero_point = self.emit(f"bitcast {self.vector('i32')} {self.zero_point} to {pairs}")
                 values = self.emit(f"sub {pairs} {values}, {zero_point}")
             return values
-        if dtype in (FP32, FP64):
-            return self.read(self.vector(self.type), pointer)
         bits = self.resize(self.read(self.vector(f"i{dtype.bits}"), pointer), f"i{dtype.bits}", "i32")
         return self.value(small_floats.decode(self._known(bits, INT), dtype, self.target))
 
     def _multiply_add(self, total: str, x: str, factor: str) -> str:
+        if self.tile.bytewise:
+            arguments = [(self.vector("i32"), value) for value in (total, x, factor)]
+            return self.call(f"llvm.x86.avx512.vpdpbusd.{self.target.vector_bits}", self.vector("i32"), *arguments)
         if self.tile.acc in (I32, I48):
             return self.emit(f"add {self.vector('i32')} {total}, {self._pair_sum(x, factor)}")
 

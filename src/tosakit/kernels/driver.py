@@ -20,7 +20,8 @@ from tosakit.numerics.dtypes import Array
 
 # A step is (address of its tasks, task count). A task is the address of a chain of records, each (function,
 # length, arguments...), which ends with a length of 0. Progress has a row of counters, one a step, for finished
-# tasks and then for each thread's claims; its first word is set when a check fails.
+# tasks and then for each thread's claims; once its first word is set, by a failed check or to stop the run,
+# the remaining tasks are skipped.
 _DRIVER = """
 declare void @llvm.x86.sse2.pause()
 define i64 @kernel(ptr %steps, i64 %count, ptr %progress, i64 %thread, i64 %threads, i64 %scratch, ptr %yield) {
@@ -56,11 +57,15 @@ claim:
   %mine = icmp ult i64 %t, %high
   br i1 %mine, label %task, label %next_share
 task:
+  %stopped = load atomic i64, ptr %progress monotonic, align 8
+  %wanted = icmp eq i64 %stopped, 0
+  br i1 %wanted, label %start, label %task_done
+start:
   %first_at = getelementptr ptr, ptr %tasks, i64 %t
   %first = load ptr, ptr %first_at
   br label %record
 record:
-  %r = phi ptr [%first, %task], [%r1, %next_record]
+  %r = phi ptr [%first, %start], [%r1, %next_record]
   %function = load ptr, ptr %r
   %skip = icmp eq ptr %function, null
   br i1 %skip, label %next_record, label %call
@@ -89,7 +94,7 @@ wait:
   %spins = phi i64 [0, %step], [0, %next_share], [%spins1, %spin], [%spins1, %rest]
   %now = load atomic i64, ptr %finished acquire, align 8
   %complete = icmp eq i64 %now, %total
-  br i1 %complete, label %verdict, label %spin
+  br i1 %complete, label %next_step, label %spin
 spin:
   call void @llvm.x86.sse2.pause()
   %spins1 = add i64 %spins, 1
@@ -98,18 +103,16 @@ spin:
 rest:
   call void %yield()
   br label %wait
-verdict:
-  %failed = load atomic i64, ptr %progress monotonic, align 8
-  %ok = icmp eq i64 %failed, 0
-  br i1 %ok, label %next_step, label %exit
 next_step:
   %s1 = add i64 %s, 1
   %again = icmp ult i64 %s1, %count
   br i1 %again, label %step, label %exit
 exit:
+  %failed = load atomic i64, ptr %progress monotonic, align 8
   ret i64 %failed
 }
 """
+_LONG_RUN = 3e8  # roughly in cycles
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 7)
 if sys.platform == "win32":
     _YIELD = ctypes.windll.kernel32.SwitchToThread
@@ -158,6 +161,7 @@ class Segment:
         self.memory += tasks
         self.steps = np.array([(_address(addresses), len(addresses)) for addresses in tasks], np.int64)
         self.threads = min(threads, max(job.tasks for jobs in steps for job in jobs))
+        self.cost = sum(job.cost for jobs in steps for job in jobs)
         self.scratch_bytes = max(job.scratch for jobs in steps for job in jobs)
 
     def _tasks(self, job: Job) -> Array:
@@ -181,8 +185,17 @@ class Segment:
             shared = _address(self.steps), len(self.steps), _address(progress)
             return self.drive(*shared, thread, self.threads, _address(scratch[thread]), _YIELD_ADDRESS)
 
+        # Python notices Ctrl-C only outside generated code, so in a long run this thread just watches.
+        watching = self.cost > _LONG_RUN and threading.current_thread() is threading.main_thread()
+        finished: queue.SimpleQueue[int] = queue.SimpleQueue()
         try:
-            _helpers.ask([partial(take_part, thread) for thread in range(1, self.threads)])
-        finally:  # even if interrupted: helpers must not be left writing to memory that the next run uses
+            work = [partial(take_part, thread) for thread in range(1, self.threads)]
+            _helpers.ask([lambda: finished.put(take_part(0)), *work] if watching else work)
+            if watching:
+                finished.get()
+        except BaseException:
+            progress[0] = 1
+            raise
+        finally:  # helpers must not be left writing to memory that the next run uses
             failed = take_part(0)
         return not failed

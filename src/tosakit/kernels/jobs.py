@@ -17,6 +17,7 @@ from tosakit.numerics.window import Axis
 
 _TILE_BYTES = 96 << 10  # a task's scratch memory, well inside a level-2 cache
 _TASK_COST = 16_000  # roughly in cycles: less is not worth handing to another thread
+_LONGEST_TASK = 1e8  # a run can be stopped only between tasks
 _TASKS_PER_THREAD = 4
 
 
@@ -30,7 +31,8 @@ class Job(NamedTuple):
 
 
 def _wanted_tasks(cost: float, threads: int) -> int:
-    return 1 if threads == 1 else int(min(max(cost // (_TASK_COST * threads), 0), _TASKS_PER_THREAD) * threads) or 1
+    shared = min(cost // (_TASK_COST * threads), _TASKS_PER_THREAD) * threads if threads > 1 else 1
+    return int(max(shared, min(cost // _LONGEST_TASK, 1 << 16), 1))
 
 
 def _element_cost(body: Body) -> float:
@@ -73,7 +75,7 @@ class _Tiling:
         self.channels = destination.shape[-1]
         outputs = [axis.outputs for axis in self.axes]
         pixels = math.prod(outputs)
-        per_output = phase.window.taps * (self.depth / 24 if self.tile else 1 / 6) + 1
+        per_output = phase.window.taps * (self.depth / 12 / self.tile.group if self.tile else 1 / 6) + 1
         self.cost = pixels * self.channels * per_output
         wanted = _wanted_tasks(self.cost, threads)
 
@@ -181,7 +183,8 @@ class _Tiling:
         weights = packed.moved([self.starts[0] if len(packed) > 1 else 0, self.starts[-1] // tile.channels])
         words = [0, weights.buffer.address + weights.offset, -(-self.counts[-1] // tile.channels), packed.strides[1]]
         words += [pixel_table.buffer.address, math.prod(self.counts[:-1]), run_table.buffer.address, len(run_table)]
-        words += [sums.offset, sums.strides[0], (self.windowed.zero_point & 0xFFFF) * 0x10001]
+        mask, copies = (0xFF, 0x01010101) if tile.bytewise else (0xFFFF, 0x10001)
+        words += [sums.offset, sums.strides[0], (self.windowed.zero_point & mask) * copies, self.windowed.fill * copies]
         return Call(dot_function(self.target, tile), words, [packed, pixel_table, run_table])
 
 

@@ -145,7 +145,8 @@ def _lane_type(view: View) -> str:
 def loop_call(target: Target, body: Body, nest: Nest) -> Call:
     accesses = tuple([_Access.of(view) for view in nest.views])
     row = _smallest(nest.extents[-1])
-    if any(access.along_row == "apart" for access in accesses) or body.lookups:
+    gathers = any(lookup.data.dtype.itemsize > 1 or not target.has_byte_permute for lookup in body.lookups)
+    if gathers or any(access.along_row == "apart" for access in accesses):
         most = min(target.lanes * (1 + bool(body.folds)), 8)
     else:
         most = 2 * target.vector_bits // (8 * accesses[0].size if body.result.op in ("load", "scalar") else 32)
@@ -153,7 +154,7 @@ def loop_call(target: Target, body: Body, nest: Nest) -> Call:
     lanes = min(widths, key=lambda lanes: -(-row // lanes) * (max(lanes, target.lanes) + target.lanes / 2))
 
     key = (body.key, accesses, lanes)
-    function: PerTask = target.function(key, lambda: _LoopFunction(body, accesses, lanes).text())
+    function: PerTask = target.function(key, lambda: _LoopFunction(target, body, accesses, lanes).text())
     for extent in nest.extents:
         if not isinstance(extent, int) or extent < 1:
             function = np.where(extent > 0, function, 0)
@@ -202,8 +203,9 @@ class _Cursor:
 
 
 class _LoopFunction(Function):
-    def __init__(self, body: Body, accesses: Sequence[_Access], lanes: int) -> None:
+    def __init__(self, target: Target, body: Body, accesses: Sequence[_Access], lanes: int) -> None:
         super().__init__(lanes)
+        self.target = target
         extents = [self.word() for _ in accesses[0].tabled]
         result, *operands = cursors = [_Cursor(self, access) for access in accesses]
         self.cursors = dict(zip(body.loads, operands))
@@ -244,6 +246,20 @@ class _LoopFunction(Function):
             )
         return vector
 
+    def _permute(self, table: str, indices: str) -> str:
+        """Look up a table of 256 bytes in four registers."""
+        full, part = "<64 x i8>", self.vector("i8")
+
+        def resized(value: str, source: str, count: int, kept: int) -> str:
+            lanes = ", ".join(f"i32 {lane}" if lane < kept else "i32 poison" for lane in range(count))
+            return self.emit(f"shufflevector {source} {value}, {source} poison, <{count} x i32> <{lanes}>")
+
+        wide = full, resized(indices, part, 64, self.lanes)
+        a, b, c, d = ((full, self.read(full, self.advance(table, 64 * quarter))) for quarter in range(4))
+        low, high = (self.call("llvm.x86.avx512.vpermi2var.qi.512", full, x, wide, y) for x, y in ((a, b), (c, d)))
+        upper = self.emit(f"icmp slt {full} {wide[1]}, zeroinitializer")
+        return resized(self.emit(f"select <64 x i1> {upper}, {full} {high}, {full} {low}"), full, self.lanes, 64)
+
     def compute(self, expr: Expr) -> str:
         if expr.op == "load":
             cursor = self.cursors[expr]
@@ -255,6 +271,8 @@ class _LoopFunction(Function):
             else:
                 loaded = self._gather(type, cursor.lanes(self.start))
             return self.resize(loaded, type, expr.type)
+        if expr.op == "lookup" and expr.data.dtype.itemsize == 1 and self.target.has_byte_permute:
+            return self.resize(self._permute(self.tables[expr][0], self.value(expr.args[0], "i8")), "i8", expr.type)
         if expr.op == "lookup":
             # Lanes that fail a check may hold any index, so keep them inside the table.
             table, last = self.tables[expr]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tosakit.kernels.expr import FLOAT, INT, Expr, wrap
+from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, convert, wrap
 from tosakit.kernels.targets import Target
 from tosakit.numerics.dtypes import BF16, FP16, DType
 
@@ -46,6 +46,14 @@ def round_to(x: Any, dtype: DType, target: Target) -> Any:
     push = power * 2.0 ** (23 - dtype.fraction)
     rounded = (size + push) - push
     return np.copysign(np.where(rounded > dtype.normal_max, math.inf if dtype.has_infinity else math.nan, rounded), x)
+
+
+def to_odd(x: Any) -> Any:
+    """fp64 to fp32, toward zero and with the last bit set if anything is lost. That can safely be rounded again."""
+    nearest = convert(x, FLOAT)
+    back: Any = convert(nearest, DOUBLE)
+    truncated = _wrapping_add(_bits(nearest), np.where(np.abs(back) > np.abs(x), -1, 0))
+    return _from_bits(truncated | np.where(back != x, 1, 0))
 
 
 def _exponent_bits(power: float) -> int:

@@ -1,5 +1,6 @@
 """The instruction sets that kernels are generated for, and compiling for them."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -10,6 +11,8 @@ from tosakit.errors import InputError, Unsupported
 from tosakit.kernels import code_cache
 
 _LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 class Target:
@@ -21,6 +24,8 @@ class Target:
         self.lanes = self.vector_bits // 32
         self.registers = 16 if self.is_x86 and self.vector_bits < 512 else 32
         self.has_fp16 = "f16c" in enabled or llvm.get_process_triple().startswith(("aarch64", "arm64"))
+        self.has_byte_dot = "avx512vnni" in enabled or "avxvnni" in enabled
+        self.has_byte_permute = "avx512vbmi" in enabled
         self._addresses: dict[Hashable, int] = {}
         self._machine = self.machine()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine())

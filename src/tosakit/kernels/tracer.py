@@ -133,7 +133,7 @@ class Tracer(Arithmetic):
         if held in (FP32, FP64):
             return convert(values, FLOAT if held is FP32 else DOUBLE)
         if values.kind == DOUBLE or (max(-values.low, values.high) > 1 << 24 and held.normal_max > 1 << 24):
-            raise Untraceable  # going through fp32 would round twice
+            values = small_floats.to_odd(convert(values, DOUBLE))  # plainly going through fp32 would round twice
         return small_floats.round_to(convert(values, FLOAT), held, self.target)
 
     def to_int(self, values: Values, low: int, high: int) -> Values:
@@ -154,7 +154,9 @@ class Tracer(Arithmetic):
             return table[index]
         if table.dtype.kind == "f":
             return Expr("lookup", (index,), FLOAT if table.itemsize == 4 else DOUBLE, data=View.of(table))
-        return Expr("lookup", (index,), INT, int(table.min()), int(table.max()), View.of(table.astype(np.int32)))
+        low, high = int(table.min()), int(table.max())
+        narrow = len(table) == 256 and low >= -128 and high < 128
+        return Expr("lookup", (index,), INT, low, high, View.of(table.astype(np.int8 if narrow else np.int32)))
 
     def in_double(self, function: Callable[..., Values], dtype: DType, *operands: Values) -> Values:
         if self.held(dtype).bits == 16 and len(operands) == 1:
@@ -215,7 +217,7 @@ class Tracer(Arithmetic):
 
     def dot(self, values: Values, weights: Weights, window: Window, acc: DType) -> Values:
         stored, acc = weights.stored, self.held(acc)
-        if _symbolic(weights.zero_point) or weights.dtype is I16 or math.prod(a.spread for a in window) > _MOST_PHASES:
+        if _symbolic(weights.zero_point) or math.prod(a.spread for a in window) > _MOST_PHASES:
             raise Untraceable
         zero_point, bound, longest_run = int(weights.zero_point), 0, 1 << 62
         if acc.is_int:
@@ -223,18 +225,21 @@ class Tracer(Arithmetic):
             term = largest * (abs(zero_point) - weights.dtype.min)
             bound = term * math.prod(stored.shape[2:])
             if bound > I32.max and not _symbolic(stored):
-                sizes = np.abs(stored - np.int16(zero_point)).sum(tuple(range(2, stored.ndim)), np.int64)
+                sizes = np.abs(stored - np.int32(zero_point)).sum(tuple(range(2, stored.ndim)), np.int64)
                 bound = largest * int(sizes.max())
             if bound > acc.max:
                 raise Untraceable  # a partial sum might overflow
             acc, longest_run = (I32, longest_run) if bound <= I32.max else (I48, I32.max // (2 * term))
+            if weights.dtype is I16:  # even one pair of products can overflow 32 bits, but fp64 holds them all exactly
+                values, acc, longest_run = convert(values, DOUBLE), FP64, 1 << 62
 
         shape = _shape_of(values)
         pixels = math.prod(window.outputs) * shape[0] // len(stored)
-        tile = Tile.choose(self.target, self.held(weights.dtype), acc, zero_point != 0, pixels, stored.shape[1])
+        tile = Tile.choose(self.target, self.held(weights.dtype), acc, zero_point, values, pixels, stored.shape[1])
+        offset = -values.low * tile.bytewise
         phases = []
         # Kernels multiply padding by the weights, which equals skipping it unless a weight is infinite or NaN.
-        padded = acc.is_float and any(axis.padded for *_, part in window.phases() for axis in part)
+        padded = weights.dtype.is_float and any(axis.padded for *_, part in window.phases() for axis in part)
         parts = list(islice(window.phases(unpadded=padded and not self._assume_finite(weights)), _MOST_PHASES + 1))
         if len(parts) > _MOST_PHASES:
             raise Untraceable
@@ -242,8 +247,11 @@ class Tracer(Arithmetic):
             packed = self._pack(tile, stored, taps, zero_point) if part.taps else None
             phases.append(Phase(outputs, part, packed))
         slot = load(View(Buffer(0), tile.sum_storage, ()), -bound, bound)
-        self._set_windowed(Windowed(values, shape, 0, tile.input_storage, phases, slot, tile, zero_point, longest_run))
-        return slot
+        source = values + np.int64(offset) if offset else values
+        self._set_windowed(
+            Windowed(source, shape, offset, tile.input_storage, phases, slot, tile, zero_point, longest_run)
+        )
+        return Expr("convert", (slot,), INT, -bound, bound) if weights.dtype is I16 else slot
 
     def _pack(self, tile: Tile, stored: Values, taps: Slices, zero_point: int) -> View:
         """Pack constant weights now, and others in every run. Unused places hold the zero point, so they add 0."""

@@ -24,8 +24,6 @@ from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.fusion import fused_values
 from tosakit.runtime.stepwise import Recheck
 
-_SEGMENT_COST = 3e8  # roughly in cycles; Python notices Ctrl-C only between segments
-
 
 class _Traced(NamedTuple):
     preparations: list[list[Assignment]]
@@ -55,11 +53,10 @@ class Plan:
         self.results = [_opened(planner.stored(value)) for value in wanted]
         self.parts: list[Segment | _NumpyStep] = []
         steps: list[list[Job]] = []
-        cost = 0.0
         for item in [*planner.items, None]:
-            if steps and (not isinstance(item, _Traced) or cost > _SEGMENT_COST):
+            if steps and not isinstance(item, _Traced):
                 self.parts.append(Segment(planner.target, threads, steps))
-                steps, cost = [], 0.0
+                steps = []
             if isinstance(item, _Traced):
                 steps += [
                     [assignment_job(planner.target, threads, part) for part in parts] for parts in item.preparations
@@ -68,7 +65,6 @@ class Plan:
                     steps.append(windowed_jobs(planner.target, threads, item.assignments[0], item.windowed))
                 else:
                     steps.append([assignment_job(planner.target, threads, part) for part in item.assignments])
-                cost += sum(job.cost for job in steps[-1])
             elif item:
                 self.parts.append(
                     _NumpyStep(item.op, list(map(_opened, item.operands)), list(map(_opened, item.results)))

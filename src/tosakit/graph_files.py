@@ -52,6 +52,10 @@ def _parse(data: bytes, suffix: str) -> Graph:
     if not found and re.match(rb"[\xef\xbb\xbf\xff\xfe\s]*\{(?!-#)", start):
         from tosakit.formats import flatbuffer_json
 
+        if re.search(rb'\bversion"?\s*:\s*\{\s*(\}|"?_major"?\s*:\s*0\b)', start):
+            from tosakit.formats import upgrade
+
+            return upgrade.from_json(data)
         return wire.to_graph(flatbuffer_json.read(data, schema.GRAPH))
     if not found and (suffix == ".mlir" or re.search(rb"\bmodule\b|func\.func|^#\w+ = |^// ", start, re.MULTILINE)):
         from tosakit.formats import mlir

@@ -34,9 +34,9 @@ def reading(source: object) -> Iterator[None]:
         raise type(error)(f"cannot read {source}: {error}") from None
 
 
-def parse_json(data: bytes | str) -> Any:
+def parse_json(data: bytes | str, strict: bool = True) -> Any:
     try:
-        return json.loads(data)
+        return json.loads(data, strict=strict)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"it is not valid JSON: {error}") from None
 

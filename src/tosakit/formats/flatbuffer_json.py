@@ -9,13 +9,19 @@ from tosakit.errors import FormatError
 from tosakit.formats.files import parse_json
 from tosakit.formats.flatbuffer import Document, Scalar, Table, Type, Union, Vector, slots
 
-_STRING_OR_BARE_KEY = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|(?<![\w.])([A-Za-z_]\w*+)(?=\s*+:)', re.DOTALL)
+# What flatc allows beyond JSON: comments, and names without quotes, which is how it writes keys by default.
+_STRING_COMMENT_OR_NAME = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//.*|(?<![\w.])(?!true\b|false\b|null\b)([A-Za-z_]\w*+)')
 
 
 def read(data: bytes, root: Table) -> Document:
-    if re.match(rb"\W*\{\s*\w", data):  # flatc leaves keys unquoted unless it is given --strict-json
-        data = _STRING_OR_BARE_KEY.sub(lambda match: match[1] or b'"%s"' % match[2], data)
-    return _checked(parse_json(data), root, "$")
+    text = data.decode(json.detect_encoding(data), "replace")
+    try:
+        value = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        value = parse_json(
+            _STRING_COMMENT_OR_NAME.sub(lambda m: m[1] or (f'"{m[2]}"' if m[2] else ""), text), strict=False
+        )
+    return _checked(value, root, "$")
 
 
 def _checked(value: Any, kind: Type, path: str) -> Any:

@@ -65,22 +65,28 @@ class Tile(NamedTuple):
         shape = (batch, -(-channels // self.channels), *taps, -(-depth // self.group), self.channels, self.group)
         packed = View(buffer, weights.dtype, shape)
         buffer.nbytes = batch * packed.strides[0]
+        target = packed
+        if self.group > 1 and depth % self.group == 0 and weights.strides[-1] == 1:  # move each group as one word
+            word, depth = np.dtype(f"i{self.group}"), depth // self.group
+            target = View(buffer, word, (*shape[:-1], 1))
+            weights = View(weights.buffer, word, weights.shape, (*weights.strides[:-1], self.group), weights.offset)
+        group = target.shape[-1]
         batch_stride, channel_stride, *tap_strides, depth_stride = weights.strides
         full, rest = divmod(channels, self.channels)
         copies = []
         for first, panels, width in [(0, full, self.channels), (full, 1, rest)]:
-            for member in range(min(self.group, depth)) if panels and width else ():
-                extents = (batch, panels, *taps, len(range(member, depth, self.group)), width)
+            for member in range(min(group, depth)) if panels and width else ():
+                extents = (batch, panels, *taps, len(range(member, depth, group)), width)
                 strides = (
                     batch_stride,
                     channel_stride * self.channels,
                     *tap_strides,
-                    depth_stride * self.group,
+                    depth_stride * group,
                     channel_stride,
                 )
-                place = first * packed.strides[1] + member * packed.strides[-1]
+                place = first * target.strides[1] + member * target.strides[-1]
                 copies.append((
-                    packed.restrided(extents, packed.strides[:-1], place),
+                    target.restrided(extents, target.strides[:-1], place),
                     weights.restrided(extents, strides, first * strides[1] + member * depth_stride),
                 ))  # fmt: skip
         return packed, copies

@@ -16,6 +16,7 @@ import numpy as np
 
 from tosakit.kernels.jobs import Job
 from tosakit.kernels.targets import Target
+from tosakit.kernels.views import address_of
 from tosakit.numerics.dtypes import Array
 
 # A step is (address of its tasks, task count). A task is the address of a chain of records, each (function,
@@ -121,10 +122,6 @@ else:
 _YIELD_ADDRESS = ctypes.cast(_YIELD, ctypes.c_void_p).value
 
 
-def _address(array: Array) -> int:
-    return array.__array_interface__["data"][0]
-
-
 class _Helpers:
     """Threads that sleep until they are asked to join a run."""
 
@@ -159,7 +156,7 @@ class Segment:
         self.memory: list[object] = []
         tasks = [np.concatenate([self._tasks(job) for job in jobs]) for jobs in steps]
         self.memory += tasks
-        self.steps = np.array([(_address(addresses), len(addresses)) for addresses in tasks], np.int64)
+        self.steps = np.array([(address_of(addresses), len(addresses)) for addresses in tasks], np.int64)
         self.threads = min(threads, max(job.tasks for jobs in steps for job in jobs))
         self.cost = sum(job.cost for jobs in steps for job in jobs)
         self.scratch_bytes = max(job.scratch for jobs in steps for job in jobs)
@@ -170,20 +167,23 @@ class Segment:
             words += [call.function, 0 if call is job.calls[-1] else len(call.words) + 2, *call.words]
             self.memory += [view.buffer for view in call.views]
         records = np.empty((job.tasks, len(words)), np.int64)
-        records[:] = [word if isinstance(word, int) else 0 for word in words]
-        for column, word in enumerate(words):
-            if not isinstance(word, int):
-                records[:, column] = word
+        varying = [(column, word) for column, word in enumerate(words) if type(word) is not int]
+        for column, _ in varying:
+            words[column] = 0
+        records[:] = words
+        for column, word in varying:
+            records[:, column] = word
         self.memory.append(records)
-        return _address(records) + np.arange(job.tasks) * records.strides[0]
+        start = address_of(records)
+        return np.arange(start, start + records.nbytes, records.strides[0], dtype=np.int64)
 
     def run(self, scratch: Sequence[Array]) -> bool:
         """Whether every check passed. `scratch` has memory for each thread."""
         progress = np.zeros(16 + (self.threads + 1) * (len(self.steps) + 16), np.int64)
 
         def take_part(thread: int) -> int:
-            shared = _address(self.steps), len(self.steps), _address(progress)
-            return self.drive(*shared, thread, self.threads, _address(scratch[thread]), _YIELD_ADDRESS)
+            shared = address_of(self.steps), len(self.steps), address_of(progress)
+            return self.drive(*shared, thread, self.threads, address_of(scratch[thread]), _YIELD_ADDRESS)
 
         # Python notices Ctrl-C only outside generated code, so in a long run this thread just watches.
         watching = self.cost > _LONG_RUN and threading.current_thread() is threading.main_thread()

@@ -12,6 +12,7 @@ import numpy as np
 from tosakit.kernels.views import Untraceable, View
 
 BOOL, INT, FLOAT, DOUBLE = "i1", "int", "float", "double"
+_NUMBERS = (int, float, bool)
 
 
 class Expr:
@@ -43,12 +44,12 @@ class Expr:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc.__name__ not in _FUNCTIONS:
             raise Untraceable
-        return _FUNCTIONS[ufunc.__name__](*unify(*operands))
+        return _FUNCTIONS[ufunc.__name__](*(unify(*operands) if len(operands) == 2 else operands))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is not np.where:
             raise Untraceable
-        return _where(args[0], *unify(*args[1:]))
+        return _where(args[0], *unify(args[1], args[2]))
 
     def __eq__(self, other: Any) -> Any:
         return _compare("eq", *unify(self, other))
@@ -72,37 +73,52 @@ class Fold(NamedTuple):
 def load(view: View, low: int | None = None, high: int | None = None) -> Expr:
     if view.dtype.kind == "f":
         return Expr("load", (), FLOAT if view.dtype.itemsize < 8 else DOUBLE, data=view)
-    limits = np.iinfo(view.dtype)
-    return Expr("load", (), INT, limits.min if low is None else low, limits.max if high is None else high, view)
+    if low is None or high is None:
+        half = 1 << (8 * view.dtype.itemsize - 1)
+        low, high = -half, half - 1
+    return Expr("load", (), INT, low, high, view)
+
+
+def argument(value: int) -> Expr:
+    """An integer that is passed to the kernel, so that layers can share it."""
+    return Expr("scalar", (), INT, value, value, value)
 
 
 def constant(value: Any, kind: str = INT) -> Expr:
-    """A Python number is written into the code. NumPy's become arguments, so that layers can share a kernel."""
-    if isinstance(value, Expr):
+    """A Python number is written into the code. NumPy's become arguments."""
+    form = type(value)
+    if form is Expr:
         return value
-    if not isinstance(value, np.ndarray | np.generic):
+    if form is int or form is float or form is bool:
         if kind in (FLOAT, DOUBLE):
             return Expr("literal", (), kind, data=float(np.float32(value) if kind == FLOAT else value))
-        return Expr("literal", (), BOOL if isinstance(value, bool) else INT, value, value, int(value))
-    if value.dtype.kind == "b":
+        return Expr("literal", (), BOOL if form is bool else INT, value, value, int(value))
+    family = value.dtype.kind
+    if family == "b":
         return Expr("ne", (constant(value.astype(np.int32)), constant(0)), BOOL)
-    if value.dtype.kind == "f":
+    if family == "f":
         kind = FLOAT if value.dtype.itemsize == 4 else DOUBLE
         return Expr("scalar", (), kind, data=value.item()) if value.size == 1 else load(View.of(np.array(value)))
-    low, high = (value.item(),) * 2 if value.size == 1 else (int(np.min(value)), int(np.max(value)))
+    if value.size == 1:
+        return argument(value.item())
+    flat = value.ravel()  # finding the positions takes a fraction of the time of finding the values
+    low, high = flat.item(flat.argmin()), flat.item(flat.argmax())
     if low == high:
-        return Expr("scalar", (), INT, low, high, low)
-    return load(View.of(np.array(value, np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)), low, high)
+        return argument(low)
+    return load(View.of(value.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)), low, high)
 
 
-def unify(*values: Any) -> list[Expr]:
-    typed = [
-        value if isinstance(value, int | float) and not isinstance(value, np.generic) else constant(value)
-        for value in values
-    ]
-    kinds = [value.kind for value in typed if isinstance(value, Expr)]
-    kind = DOUBLE if DOUBLE in kinds else FLOAT if FLOAT in kinds else INT
-    return [convert(constant(value, kind), kind) if kind != INT else constant(value) for value in typed]
+def unify(a: Any, b: Any) -> tuple[Expr, Expr]:
+    """Two values, of which at least one is not a Python number, as expressions of one kind."""
+    if type(a) in _NUMBERS:
+        b = constant(b)
+        return constant(a, b.kind), b
+    a = constant(a)
+    b = constant(b, a.kind)
+    if a.kind == b.kind:
+        return a, b
+    kind = DOUBLE if DOUBLE in (a.kind, b.kind) else FLOAT
+    return convert(a, kind), convert(b, kind)
 
 
 def convert(value: Expr, kind: str) -> Expr:
@@ -139,7 +155,7 @@ def _monotonic(op: str, function: Callable[[int, int], int], a: Expr, b: Expr) -
     """An operation whose extremes lie at the corners of its operands' ranges."""
     if a.kind != INT:
         return Expr(op, (a, b), a.kind)
-    corners = [function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
+    corners = function(a.low, b.low), function(a.low, b.high), function(a.high, b.low), function(a.high, b.high)
     return Expr(op, (a, b), INT, min(corners), max(corners))
 
 
@@ -168,14 +184,14 @@ def _shift_right(a: Expr, b: Expr) -> Expr:
         # (x * m + r) >> s: powers of two common to m and 2^s cancel, which often leaves 32-bit work or none.
         x, multiplier, addend, shift = a.args[0].args[0], known(a.args[0].args[1]), known(a.args[1]), known(b)
         if multiplier and addend and shift and (common := min((multiplier & -multiplier).bit_length() - 1, shift)):
-            reduced = _add(_multiply(x, constant(np.int64(multiplier >> common))), constant(np.int64(addend >> common)))
+            reduced = _add(_multiply(x, argument(multiplier >> common)), argument(addend >> common))
             if reduced.type == "i32":
-                a, b = reduced, constant(np.int64(shift - common))
+                a, b = reduced, argument(shift - common)
     if known(b) == 0:
         return a
     if a.type == "i64" and b.low >= 32 and b.op in ("scalar", "load"):
         upper = Expr("upper", (a,), INT, a.low >> 32, a.high >> 32)
-        return _shift_right(upper, constant(np.int64(b.low - 32)) if b.op == "scalar" else _subtract(b, constant(32)))
+        return _shift_right(upper, argument(b.low - 32) if b.op == "scalar" else _subtract(b, constant(32)))
     if a.type == "i32" and b.high > 31:
         b = _extreme("min", b, constant(31))
     return _monotonic("shr", int.__rshift__, a, b)
@@ -251,12 +267,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 def _define_operators() -> None:
     def method(name: str, reflected: bool = False) -> Callable[..., Any]:
-        def apply(*operands: Any) -> Any:
-            if name == "bitwise_and" and operands[-1] is np.True_:
-                return operands[0]
-            return _FUNCTIONS[name](*unify(*(operands[::-1] if reflected else operands)))
-
-        return apply
+        function = _FUNCTIONS[name]
+        if name == "bitwise_and":
+            return lambda a, b: a if b is np.True_ else function(*unify(a, b))
+        if name in ("negative", "invert"):
+            return function
+        return (lambda a, b: function(*unify(b, a))) if reflected else lambda a, b: function(*unify(a, b))
 
     binary = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "lshift": "left_shift"}
     binary |= {"rshift": "right_shift", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -53,8 +54,8 @@ def windowed_jobs(target: Target, threads: int, assignment: Assignment, windowed
     return [_Tiling(target, threads, assignment.destination, windowed, phase).job(*bodies) for phase in windowed.phases]
 
 
-def _uniform(values: Array) -> PerTask:
-    return int(values[0]) if (values == values[0]).all() else values
+def _clipped(positions: PerTask, size: int) -> PerTask:
+    return min(max(positions, 0), size) if isinstance(positions, int) else np.minimum(np.maximum(positions, 0), size)
 
 
 class _Tiling:
@@ -136,7 +137,8 @@ class _Tiling:
             )
 
         def placed(view: View) -> View:
-            return view.broadcast(self.destination.shape)[(slice(None), *self.phase.outputs)].moved(self.starts)
+            view = view.broadcast(self.destination.shape)
+            return (view[(slice(None), *self.phase.outputs)] if len(windowed.phases) > 1 else view).moved(self.starts)
 
         views = [slot if load is windowed.slot else placed(load.data) for load in finishing.loads]
         calls.append(
@@ -154,13 +156,12 @@ class _Tiling:
         channels = shape[len(self.axes) :]
         sources, places, extents = [], [], []
         for axis, start, count in zip(self.axes, self.starts, self.counts):
-            wanted = np.atleast_1d(start * axis.stride + axis.lowest)
-            first = np.clip(wanted, 0, axis.size)
-            sources.append(_uniform(first))
-            places.append(_uniform(first - wanted))
-            extents.append(_uniform(np.clip(wanted + axis.span(count), 0, axis.size) - first))
+            wanted, span, padded = start * axis.stride + axis.lowest, axis.span(count), axis.padded
+            sources.append(first := _clipped(wanted, axis.size) if padded else wanted)
+            places.append(first - wanted if padded else 0)
+            extents.append(_clipped(wanted + span, axis.size) - first if padded else span)
         strides = (*self.staged.strides[:-1], *dense_strides(channels, self.staged.dtype.itemsize))
-        skipping = tuple(slice(None, None, skip) for skip in self.skips)
+        skipping = tuple(slice(None, None, skip) for skip in self.skips) if max(self.skips) > 1 else ()
         views = [load.data.broadcast(shape)[skipping].moved(sources) for load in body.loads]
         nest = Nest([*extents, *channels], [self.staged.restrided((), strides).moved(places), *views])
         padding = [self._fill(self.staged, self.windowed.fill)] if any(axis.padded for axis in self.axes) else []
@@ -169,16 +170,9 @@ class _Tiling:
     def _dot(self, sums: View) -> Call:
         tile, packed, strides = self.tile, self.phase.packed, self.staged.strides
         assert tile and packed
-        pixels = _offsets([np.arange(count) * axis.stride for axis, count in zip(self.axes, self.shape)], strides)
-        pixel_table = View.of(np.resize(pixels, len(sums)))
-
-        taps = [np.arange(axis.taps) * axis.step + axis.first - axis.lowest for axis in self.axes]
-        steps, step_bytes = self.depth // tile.group, tile.group * strides[-1]
-        if self.axes[-1].step == 1:  # neighbouring taps of the last axis make one run
-            taps[-1], steps = taps[-1][:1], steps * len(taps[-1])
-        cuts = np.arange(0, steps, min(self.windowed.longest_run, steps))
-        runs = np.broadcast_arrays(_offsets(taps, strides)[:, None] + cuts * step_bytes, np.diff(cuts, append=steps))
-        run_table = View.of(np.stack(runs, axis=-1).reshape(-1, 2))
+        pixel_table = _pixel_table(self.shape, tuple(axis.stride for axis in self.axes), strides, len(sums))
+        taps = tuple(range(a.first - a.lowest, a.first - a.lowest + a.taps * a.step, a.step) for a in self.axes)
+        run_table = _run_table(taps, strides, self.depth // tile.group, tile.group, self.windowed.longest_run)
 
         weights = packed.moved([self.starts[0] if len(packed) > 1 else 0, self.starts[-1] // tile.channels])
         words = [0, weights.buffer.address + weights.offset, -(-self.counts[-1] // tile.channels), packed.strides[1]]
@@ -188,9 +182,30 @@ class _Tiling:
         return Call(dot_function(self.target, tile), words, [packed, pixel_table, run_table])
 
 
-def _offsets(positions: Sequence[Array], strides: Shape) -> Array:
+@lru_cache(256)
+def _pixel_table(counts: Shape, steps: Shape, strides: Shape, length: int) -> View:
+    offsets = _offsets([range(0, count * step, step) for count, step in zip(counts, steps)], strides)
+    return View.of(np.concatenate([offsets, np.zeros(length - len(offsets), np.int64)]))
+
+
+@lru_cache(256)
+def _run_table(taps: tuple[range, ...], strides: Shape, steps: int, group: int, longest: int) -> View:
+    """The offset and the number of steps of each run."""
+    if taps[-1].step == 1:  # neighbouring taps of the last axis make one run
+        taps, steps = (*taps[:-1], taps[-1][:1]), steps * len(taps[-1])
+    cuts = range(0, steps, longest)
+    runs = [
+        (start + cut * group * strides[-1], min(steps - cut, longest))
+        for start in _offsets(taps, strides).tolist()
+        for cut in cuts
+    ]
+    return View.of(np.array(runs, np.int64))
+
+
+def _offsets(positions: Sequence[range], strides: Shape) -> Array:
     """The byte offset of every combination of positions, the last varying fastest."""
     offsets = np.zeros(1, np.int64)
     for along, stride in zip(positions, strides):
-        offsets = (offsets[:, None] + along * stride).ravel()
+        if len(along) > 1 or along[0]:
+            offsets = (offsets[:, None] + np.arange(along.start, along.stop, along.step) * stride).ravel()
     return offsets

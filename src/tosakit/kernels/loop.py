@@ -8,11 +8,12 @@ import math
 import struct
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosakit.kernels.expr import DOUBLE, FLOAT, Expr, Fold
+from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, Fold
 from tosakit.kernels.ir import Function
 from tosakit.kernels.targets import Target
 from tosakit.kernels.views import SCRATCH, OffsetTable, PerTask, View
@@ -43,26 +44,29 @@ class Body:
         self.key = (tuple(self._structure), roots)
 
     def _visit(self, expr: Expr) -> int:
-        if expr in self._numbers:
-            return self._numbers[expr]
-        op = expr.op
+        number = self._numbers.get(expr)
+        if number:
+            return number
+        op, structure = expr.op, self._structure
         detail: Any = None
-        if op in ("load", "scalar", "lookup"):
-            getattr(self, op + "s").append(expr)
-            detail = None if op == "scalar" else expr.data.dtype.char
+        if op == "scalar":
+            self.scalars.append(expr)
+        elif op == "load" or op == "lookup":
+            (self.loads if op == "load" else self.lookups).append(expr)
+            detail = expr.data.dtype.char
+        elif op == "literal" or op == "wrap":
+            detail = repr(expr.data)
+        elif op == "shr":
+            detail = expr.args[1].high <= 32
         elif op == "fold":
             fold, index = expr.data
             if not any(fold is seen for seen in self.folds):
                 self.folds.append(fold)
-            parts = tuple([self._visit(part) for part in fold.starts + fold.states + fold.steps + fold.checks])
+            parts = tuple(map(self._visit, fold.starts + fold.states + fold.steps + fold.checks))
             detail = index, len(fold.extents), _unrolled(fold), parts
-        elif op == "shr":
-            detail = expr.args[1].high <= 32
-        elif op in ("literal", "wrap"):
-            detail = repr(expr.data)
-        self._structure.append((op, expr.type, detail, *[self._visit(arg) for arg in expr.args]))
-        self._numbers[expr] = len(self._structure)
-        return len(self._structure)
+        structure.append((op, expr.type, detail, *map(self._visit, expr.args)))
+        number = self._numbers[expr] = len(structure)
+        return number
 
 
 def _unrolled(fold: Fold) -> tuple[int, ...]:
@@ -84,20 +88,19 @@ class Nest(NamedTuple):
         """Drop unit dimensions, merge those that every view crosses in one stride, and put a long one last."""
         axes: list[int] = []
         extents: list[PerTask] = []
+        columns = list(zip(*[view.strides for view in self.views]))
         for axis, extent in enumerate(self.extents):
-            strides = [view.strides[axis] for view in self.views]
-            regular = isinstance(extent, int) and not any(isinstance(stride, OffsetTable) for stride in strides)
-            if regular and extent == 1:
-                continue
-            if regular and axes and all(v.strides[axes[-1]] == s * extent for v, s in zip(self.views, strides)):
-                axes[-1], extents[-1] = axis, extents[-1] * extent
-            else:
-                axes.append(axis)
-                extents.append(extent)
+            if type(extent) is int and OffsetTable not in map(type, columns[axis]):
+                if extent == 1:
+                    continue
+                if axes and columns[axes[-1]] == tuple([stride * extent for stride in columns[axis]]):
+                    axes[-1], extents[-1] = axis, extents[-1] * extent
+                    continue
+            axes.append(axis)
+            extents.append(extent)
         if not axes:
             return self.reordered([-1], [1])
-        sizes = [_smallest(extent) for extent in extents]
-        if sizes[-1] < 4 and max(sizes) >= 8:
+        if _smallest(extents[-1]) < 4 and max(sizes := list(map(_smallest, extents))) >= 8:
             longest = max(i for i, size in enumerate(sizes) if size >= 8)
             axes.append(axes.pop(longest))
             extents.append(extents.pop(longest))
@@ -142,6 +145,12 @@ def _lane_type(view: View) -> str:
     return f"i{8 * size}" if view.dtype.kind != "f" else FLOAT if size == 4 else DOUBLE
 
 
+@lru_cache(4096)
+def _best_width(row: int, most: int, native: int) -> int:
+    widths = [lanes for lanes in (128, 64, 32, 16, 8, 4, 1) if lanes <= min(most, row)]
+    return min(widths, key=lambda lanes: -(-row // lanes) * (max(lanes, native) + native / 2))
+
+
 def loop_call(target: Target, body: Body, nest: Nest) -> Call:
     accesses = tuple([_Access.of(view) for view in nest.views])
     row = _smallest(nest.extents[-1])
@@ -150,13 +159,12 @@ def loop_call(target: Target, body: Body, nest: Nest) -> Call:
         most = min(target.lanes * (1 + bool(body.folds)), 8)
     else:
         most = 2 * target.vector_bits // (8 * accesses[0].size if body.result.op in ("load", "scalar") else 32)
-    widths = [lanes for lanes in (128, 64, 32, 16, 8, 4, 1) if lanes <= min(most, row)]
-    lanes = min(widths, key=lambda lanes: -(-row // lanes) * (max(lanes, target.lanes) + target.lanes / 2))
+    lanes = _best_width(row, most, target.lanes)
 
     key = (body.key, accesses, lanes)
     function: PerTask = target.function(key, lambda: _LoopFunction(target, body, accesses, lanes).text())
     for extent in nest.extents:
-        if not isinstance(extent, int) or extent < 1:
+        if extent < 1 if isinstance(extent, int) else extent[extent.argmin()] < 1:
             function = np.where(extent > 0, function, 0)
 
     words, views = list(nest.extents), nest.views + [lookup.data for lookup in body.lookups]
@@ -168,8 +176,10 @@ def loop_call(target: Target, body: Body, nest: Nest) -> Call:
                 stride = stride.offsets.buffer.address + stride.offsets.offset
             words.append(stride)
     for scalar in body.scalars:
-        code = {FLOAT: "<f4x", DOUBLE: "<d"}.get(scalar.kind, "<q")
-        words += struct.unpack("<q", struct.pack(code, scalar.data))
+        if scalar.kind == INT:
+            words.append(scalar.data)
+        else:
+            words += struct.unpack("<q", struct.pack("<f4x" if scalar.kind == FLOAT else "<d", scalar.data))
     for lookup in body.lookups:
         words += [lookup.data.buffer.address, len(lookup.data) - 1]
     for fold in body.folds:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tosakit.kernels import expr, small_floats
 from tosakit.kernels.dot import Tile
-from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, Fold, constant, convert, load, substitute
+from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, Fold, argument, constant, convert, load, substitute
 from tosakit.kernels.targets import Target
 from tosakit.kernels.views import Buffer, OffsetTable, Untraceable, View, aligned
 from tosakit.numerics import floats
@@ -65,8 +65,8 @@ def copy(destination: View, source: Values) -> Assignment:
     return Assignment(destination.as_integers(), constant(np.asarray(source).view(f"i{source.dtype.itemsize}")))
 
 
-def _symbolic(*values: Values) -> bool:
-    return any(isinstance(value, Expr | View) for value in values)
+def _symbolic(values: Values) -> bool:
+    return type(values) is Expr or type(values) is View
 
 
 @cache
@@ -114,7 +114,7 @@ class Tracer(Arithmetic):
     def require(self, holds: Values, rule: str, message: str, *values: Values, hint: str = "") -> None:
         if isinstance(holds, Expr):
             self.checks.append(holds)
-        elif not np.all(holds):
+        elif holds is not np.True_ and not np.all(holds):
             raise Untraceable
 
     def error_if(self, broken: Values, rule: str, message: str, value: Values) -> None:
@@ -247,7 +247,7 @@ class Tracer(Arithmetic):
             packed = self._pack(tile, stored, taps, zero_point) if part.taps else None
             phases.append(Phase(outputs, part, packed))
         slot = load(View(Buffer(0), tile.sum_storage, ()), -bound, bound)
-        source = values + np.int64(offset) if offset else values
+        source = values + argument(offset) if offset else values
         self._set_windowed(
             Windowed(source, shape, offset, tile.input_storage, phases, slot, tile, zero_point, longest_run)
         )
@@ -255,20 +255,21 @@ class Tracer(Arithmetic):
 
     def _pack(self, tile: Tile, stored: Values, taps: Slices, zero_point: int) -> View:
         """Pack constant weights now, and others in every run. Unused places hold the zero point, so they add 0."""
-        if not _symbolic(stored):
+        if not _symbolic(stored) and not stored.flags.c_contiguous:
             order = np.argsort(stored.strides)[::-1]
             stored = np.ascontiguousarray(stored.transpose(order))
             source = View.of(stored).transpose(np.argsort(order))
         else:
-            source = stored
+            source = View.of(stored)
         packed, copies = tile.packing(source[(slice(None), slice(None), *taps)], Buffer(0))
         fill = np.array(zero_point, packed.dtype)
+        gaps = stored.shape[1] % tile.channels != 0 or stored.shape[-1] % tile.group != 0
         if _symbolic(stored):
-            gaps = sum(math.prod(part.shape) for part, _ in copies) < math.prod(packed.shape)
             self.preparations += [[copy(packed, fill)]] * gaps + [[copy(*pair) for pair in copies]]
         else:
             packed.buffer.place(aligned(packed.buffer.nbytes))
-            packed.numpy()[...] = fill
+            if gaps:
+                packed.numpy()[...] = fill
             for destination, part in copies:
                 destination.numpy()[...] = part.numpy()
         return packed

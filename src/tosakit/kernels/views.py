@@ -15,7 +15,13 @@ class Untraceable(Exception):
     """The kernels cannot express this; NumPy runs the operator instead."""
 
 
+def address_of(array: Array) -> int:
+    return array.ctypes.data
+
+
 class Buffer:
+    __slots__ = ("address", "memory", "nbytes")
+
     def __init__(self, nbytes: int, memory: Array | None = None) -> None:
         self.nbytes = nbytes
         self.address = 0
@@ -24,7 +30,7 @@ class Buffer:
 
     def place(self, memory: Array) -> None:
         self.memory = memory
-        self.address = memory.__array_interface__["data"][0]
+        self.address = address_of(memory)
 
 
 SCRATCH = Buffer(0)  # addresses are offsets into the running thread's own memory
@@ -102,6 +108,8 @@ class View:
         return self.restrided([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
 
     def __getitem__(self, index: Any) -> "View":
+        if isinstance(index, tuple) and not index:
+            return self
         dims = list(zip(self.shape, self.strides))[::-1]
         kept: list[tuple[int, Any]] = []
         shift = 0
@@ -119,6 +127,8 @@ class View:
         return self.restrided([size for size, _ in kept], [stride for _, stride in kept], shift)
 
     def broadcast(self, shape: Shape) -> "View":
+        if shape == self.shape:
+            return self
         extra = len(shape) - self.ndim
         if any(size not in (1, full) for size, full in zip(self.shape[::-1], shape[::-1])) or extra < 0:
             raise AssertionError(f"{self.shape} does not broadcast to {shape}")
@@ -133,19 +143,19 @@ class View:
 
     def moved(self, starts: Sequence[PerTask]) -> "View":
         """The same strides from another origin, which may differ from task to task."""
-        strides, shift = list(self.strides), 0
+        strides, offset = list(self.strides), self.offset
         for axis, (start, stride) in enumerate(zip(starts, strides)):
-            if isinstance(stride, OffsetTable):
+            if type(stride) is OffsetTable:
                 strides[axis] = OffsetTable(stride.offsets.moved([start]))
-            elif stride:
-                shift = shift + start * stride
-        return self.restrided(self.shape, strides, shift)
+            elif stride and (type(start) is not int or start):
+                offset = offset + start * stride
+        return View(self.buffer, self.dtype, self.shape, strides, offset, self.window)
 
 
 def aligned(nbytes: int) -> Array:
     """Uninitialized bytes that start on a cache line."""
     memory = np.empty(nbytes + 64, np.uint8)
-    start = -memory.__array_interface__["data"][0] % 64
+    start = -address_of(memory) % 64
     return memory[start : start + nbytes]
 
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from tosakit.ops import Operator
 
 _FIRST_COMPILE = 40_000_000  # importing LLVM, and the kernels that any plan needs
-_PLAN_STEP = 300_000
+_PLAN_STEP = 60_000
 
 
 def numpy_cost(steps: Sequence[Operator], precise: bool) -> int:
     cost = 0
     for op in steps:
-        cost += 10_000
+        cost += 15_000
         if op.is_view or not op.operands:
             continue
         dtype = op.operands[0].dtype
@@ -27,7 +27,7 @@ def numpy_cost(steps: Sequence[Operator], precise: bool) -> int:
 
 def compile_cost(steps: Sequence[Operator]) -> int:
     started = "tosakit.runtime.plan" in sys.modules
-    return _FIRST_COMPILE // (20 if started else 1) + _PLAN_STEP * len(steps) // 2
+    return _FIRST_COMPILE // (20 if started else 1) + _PLAN_STEP * len(steps)
 
 
 def available_cores() -> int:

@@ -1,0 +1,109 @@
+"""The list of operators that can be converted, which also gives the manual its table."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from tosakit.errors import Unsupported
+from tosakit.frontends.tflite.model import Operator
+from tosakit.layers.tensor import NotConstant, Quant, Tensor, emit
+from tosakit.numerics.dtypes import I32
+
+if TYPE_CHECKING:
+    from tosakit.frontends.tflite.converter import Converter
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FLOAT = "float32 float16"
+QUANTIZED = "int8 uint8 int16"
+WHOLE = "int32 int64"
+NUMBERS = f"{FLOAT} {QUANTIZED} {WHOLE}"
+ANY = f"{NUMBERS} bool"
+
+
+class Op:
+    """What a rule may need besides its input tensors."""
+
+    def __init__(self, source: Operator, converter: "Converter") -> None:
+        self.source, self.converter, self.options = source, converter, source.options
+
+    @property
+    def out(self) -> Quant | None:
+        """The first output's quantized type. int32 tensors are plain numbers, whatever scale they carry."""
+        result = self.source.outputs[0]
+        return None if result.type == "int32" else result.quant
+
+    @property
+    def activation(self) -> str | None:
+        if self.options["activation"] not in ("none", "relu", "relu6", "relu_n1_to_1"):
+            raise Unsupported(f"the fused activation is {self.options['activation']}")
+        return None if self.options["activation"] == "none" else self.options["activation"]
+
+    @property
+    def dynamic(self) -> str:
+        return "asymmetric" if self.options["asymmetric"] else "symmetric"
+
+    def output_shape(self, operand: Tensor, axes: slice = slice(None)) -> list[int]:
+        """An operand that gives sizes of the output. If it is computed, the file's sizes stand in, and are checked."""
+        if operand.is_constant:
+            return ints(operand)
+        sizes, builder = list(self.source.outputs[0].shape[axes]), self.converter.builder
+        if operand.shape != (len(sizes),):
+            raise NotConstant("its output's shape is computed at run time, and the file does not state it")
+        location = builder.location
+        builder.location += f", whose shape operand must be {sizes}"
+        agrees = operand.equals(sizes) | operand.equals(-1)
+        self.converter.guards.append(emit("INTDIV", operand, agrees.to(I32)).value(builder))
+        builder.location = location
+        return sizes
+
+    def sizes(self, option: str, axes: str = "hw") -> list[int]:
+        return [self.options[f"{option}_{axis}"] for axis in axes]
+
+
+class Rule(NamedTuple):
+    lower: Callable[..., Any]  # takes the Op and its inputs
+    types: list[str]  # of the input numbered `typed`
+    typed: int
+    rounds: bool  # floats may differ from LiteRT's in the last bits
+    note: str
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    names: str, types: str, typed: int = 0, rounds: bool = False, note: str = ""
+) -> Callable[[Function], Function]:
+    def register(lower: Function) -> Function:
+        RULES.update(dict.fromkeys(names.split(), Rule(lower, types.split(), typed, rounds, note)))
+        return lower
+
+    return register
+
+
+def ints(x: Tensor) -> list[int]:
+    """The elements of an operand that must be constant."""
+    if not x.dtype.is_int:
+        raise Unsupported(f"an operand that must hold integers is {x.dtype}")
+    return x.data.ravel().tolist()
+
+
+def one_int(x: Tensor) -> int:
+    (value,) = ints(x)
+    return value
+
+
+def pairs(x: Tensor) -> list[tuple[int, int]]:
+    values = ints(x)
+    return list(zip(values[::2], values[1::2], strict=True))
+
+
+def table() -> str:
+    """The manual's table of operators, in Markdown."""
+    lines = ["| Operator | Input types | Integers | Floats | Notes |", "|---|---|---|---|---|"]
+    for name, (_, types, _, rounds, note) in sorted(RULES.items()):
+        integers = "exact" if any("int" in kind or kind == "bool" for kind in types) else ""
+        floats = ("to rounding" if rounds else "exact") if {"float32", "float16", "complex64"} & set(types) else ""
+        listed = "any" if set(ANY.split()) <= set(types) else ", ".join(types)
+        lines.append(f"| {name} | {listed} | {integers} | {floats} | {note} |")
+    return "\n".join(lines)

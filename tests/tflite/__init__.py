@@ -1,0 +1,1 @@
+"""Making TFLite models, and holding their conversions against LiteRT's reference kernels."""

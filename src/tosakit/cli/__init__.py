@@ -33,6 +33,17 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1e9:
+        raise argparse.ArgumentTypeError(f"expected a number of seconds above 0; found {text!r}")
+    return float(text)
+
+
+def _series(text: str) -> str:
+    """Arm's tools spell versions as 1.0.2 and 1.1.0-draft."""
+    return ".".join(text.split(".")[:2])
+
+
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, dims = text.rpartition("=")
     return name, tuple(_count(size) for size in dims.lower().replace(",", "x").split("x") if dims)
@@ -57,6 +68,13 @@ def _target(add: Add) -> None:
     for feature, example in (("profile", "PRO-INT"), ("extension", "EXT-INT16, or none")):
         advice = f"the device has only these, such as {example}; default: all"
         add(f"--{feature}", nargs="+", action="extend", metavar="NAME", help=advice)
+
+
+def _selection(add: Add) -> None:
+    add("--op", nargs="+", action="extend", metavar="NAME", help="only these operators")
+    add("--name", nargs="+", action="extend", metavar="TEXT", help="only tests whose path has this text or pattern")
+    add("--kind", choices=["positive", "negative", "both"], default="both", help="negative tests expect an error")
+    add("-j", "--jobs", type=_count, metavar="N", help="processes at a time; default: all cores")
 
 
 def _tolerance(add: Add) -> None:
@@ -100,13 +118,28 @@ def _parser() -> Parser:
     add("--html", type=Path, metavar="FILE", help="write a self-contained report")
     add("--reproducer", type=Path, metavar="DIR", help="write the first wrong operator as a test folder")
 
-    add = command("test", "run test folders", _level, _target)
+    add = command("generate", "write a suite of test folders", _level, _target, _selection)
+    add("out", type=Path, metavar="OUT", help="gets a folder for each operator, with a folder for each test")
+    add("--suite", choices=["conformance", "scale"], default="conformance", help="default: conformance")
+    add("--tier", choices=["precommit", "nightly", "full"], default="precommit", help="full is for the scale suite")
+    add("--seed", type=_count, default=0, help="default: 0")
+    add("--tosa-version", type=_series, choices=["1.0", "1.1"], default="1.0", help="default: 1.0")
+    add("--vector-bytes", type=_count, default=64, metavar="N", help="the device's vector width; default: 64")
+    add("--list", action="store_true", help="print the tests' names and write nothing")
+
+    add = command("test", "run test folders on an implementation, or on tosakit itself", _level, _target, _selection)
     add("folders", nargs="+", type=Path, metavar="DIR", help="searched recursively for desc.json files")
-    add("--op", nargs="+", action="extend", metavar="NAME", help="only these operators")
-    add("--name", nargs="+", action="extend", metavar="TEXT", help="only tests whose path has this text or pattern")
-    add("--kind", choices=["positive", "negative", "both"], default="both", help="negative tests expect an error")
-    add("-j", "--jobs", type=_count, metavar="N", help="tests at a time; default: all cores")
+    advice = "the implementation: 'COMMAND {desc} {out}', a Python function as module:name, or an entry point"
+    add("--sut", metavar="COMMAND", help=advice)
+    add("--timeout", type=_seconds, default=600, metavar="SECONDS", help="for each run of --sut; default: 600")
+    add("--expected-failures", type=Path, metavar="FILE", help="a test's name or a pattern on each line")
+    add("--results", type=Path, metavar="DIR", help="keeps outcomes and logs; default with --sut: tosakit-results")
+    add("--resume", action="store_true", help="go on with the run that --results records")
+    add("--rerun-failures", action="store_true", help="run only the tests that --results records as failed")
+    add("--shrink", type=Path, metavar="DIR", help="write the smallest form of each test that --sut fails")
+    add("--scheduler", metavar="ADDRESS", help="run the tests on this dask.distributed cluster")
     add("--junit", type=Path, metavar="FILE", help="write JUnit XML")
+    add("--html", type=Path, metavar="FILE", help="write a self-contained report")
 
     add = command("convert", "write a model as .tosa, .json or .mlir", _model)
     add("output", type=Path, metavar="OUT", help="its suffix selects the format")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tosakit.conformance.input_data import read_inputs
 from tosakit.errors import Finding, InputError, listing, printable
 from tosakit.formats.tensor_files import read_tensor, read_tensors
 from tosakit.formats.testdir import Description, is_test
@@ -60,7 +61,7 @@ class Model:
             return {value.name: random_tensor(value, rng) for value in expected} | given
         if self.test:
             self.sources += [self.test.folder / file for _, file in self.test.inputs]
-            given |= {name: self.test.load_input(name) for name, _ in self.test.inputs if name not in given}
+            given = read_inputs(self.test, given)
         missing = [value for value in expected if value.name not in given]
         if required and missing and given.keys() <= set(names):
             raise InputError(f"input {missing[0].name!r} ({missing[0]}) is missing; pass -i FILE, or --random")

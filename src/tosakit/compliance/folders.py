@@ -7,6 +7,7 @@ from typing import Any
 
 from tosakit.checker import Program
 from tosakit.compliance.modes import MODES_WITH_BOUNDS
+from tosakit.errors import FormatError
 from tosakit.formats.files import file_stems
 from tosakit.formats.tensor_files import npy_chunks
 from tosakit.graph import Block, Graph, Node, Value
@@ -53,7 +54,28 @@ def folder_files(
     files: Files = {folder / "test.tosa": [serialize(graph)]}
     for name, file in zip(block.inputs, fields["ifm_file"]):
         files[folder / file] = npy_chunks(inputs[name], values[name].dtype)
-    return files | {folder / "desc.json": [json.dumps(fields, indent=1).encode()]}
+    return files | {folder / "desc.json": [description_text(fields)]}
+
+
+def description_text(fields: Mapping[str, Any]) -> bytes:
+    """A field on each line."""
+    lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items())
+    return f"{{\n{lines}\n}}\n".encode()
+
+
+def write_test(files: Files) -> None:
+    """Write one folder's files, of which the last is desc.json. Until that is whole, the folder is no test."""
+    *_, description = files
+    draft = description.with_name(".desc.part")
+    try:
+        description.parent.mkdir(parents=True, exist_ok=True)
+        description.unlink(missing_ok=True)
+        for path in files:
+            with open(draft if path is description else path, "wb") as file:
+                file.writelines(files[path])
+        draft.replace(description)
+    except OSError as error:
+        raise FormatError(f"cannot write {error.filename or description.parent}: {error.strerror}") from None
 
 
 def extract(program: Program, steps: Sequence[Operator], operands: Mapping[Value, Array]) -> Graph:

@@ -1,28 +1,48 @@
 """A pool of local processes that outlives the death of any of them."""
 
 import itertools
+import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class Pool(Protocol):
+    """Gives `work(item)` once for each item, in any order, or `if_fatal(item)` if it kills its process."""
+
+    def __call__(self, work: Callable[[T], R], items: Iterable[T], *, if_fatal: Callable[[T], R]) -> Iterator[R]: ...
 
 
 def _each(work: Callable[[T], R], items: list[T]) -> list[R]:
     return [work(item) for item in items]
 
 
+def _start_worker() -> None:
+    """It dies at once and in silence on Ctrl-C, which the parent reports, and when the parent is killed."""
+
+    def follow() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=follow, daemon=True).start()
+
+
 def _executor(jobs: int) -> ProcessPoolExecutor:
-    # On Ctrl-C the workers die at once and in silence; the parent reports it.
-    return ProcessPoolExecutor(jobs, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL))
+    return ProcessPoolExecutor(jobs, initializer=_start_worker)
 
 
 def in_processes(
     work: Callable[[T], R], items: Iterable[T], jobs: int, if_fatal: Callable[[T], R], batch: int = 8
 ) -> Iterator[R]:
-    """`work(item)` for each item, in any order, or `if_fatal(item)` if it kills its process. Reads `items` lazily."""
+    """A `Pool` on this machine. It reads `items` lazily."""
     remaining = iter(items)
     batches = iter(lambda: list(itertools.islice(remaining, batch)), [])
     while True:
@@ -41,6 +61,10 @@ def in_processes(
                     del running[future]
         except BrokenExecutor:
             pass
+        except BaseException:  # nobody waits for the work in hand, which may take minutes
+            for worker in list(executor._processes.values()):
+                worker.terminate()
+            raise
         finally:
             executor.shutdown(cancel_futures=True)
         for item in itertools.chain(unsent, *running.values()):

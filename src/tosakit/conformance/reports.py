@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from tosakit.conformance.runner import Result
+from tosakit.conformance.runner import BAD, Result
 from tosakit.formats.files import write_files
 from tosakit.markup import tag
 
@@ -26,6 +26,10 @@ class Tally:
     def ran(self) -> int:
         return self.total.total() - self.total["skipped"]
 
+    @property
+    def bad(self) -> int:
+        return sum(self.total[outcome] for outcome in BAD)
+
 
 class JUnit:
     def __init__(self) -> None:
@@ -34,13 +38,15 @@ class JUnit:
     def add(self, result: Result) -> None:
         if result.outcome == "skipped":
             return
-        kind = {"failed": "failure", "broken": "error"}.get(result.outcome)
+        kind = {"failed": "failure", "xpassed": "failure", "broken": "error", "xfailed": "skipped"}.get(result.outcome)
         fault = tag(kind, result.message, message=result.message.partition("\n")[0]) if kind else ""
         case = tag("testcase", fault, classname=result.operator, name=result.name, time=f"{result.seconds:.4f}")
         self.cases.write(f"{case}\n".encode())
 
     def save(self, path: Path, tally: Tally) -> None:
-        counts = f'tests="{tally.ran}" failures="{tally.total["failed"]}" errors="{tally.total["broken"]}"'
+        total = tally.total
+        counts = f'tests="{tally.ran}" failures="{total["failed"] + total["xpassed"]}" errors="{total["broken"]}"'
+        counts += f' skipped="{total["xfailed"]}"' * bool(total["xfailed"])
         start = f'<testsuites><testsuite name="tosakit" {counts} time="{tally.seconds:.3f}">\n'
         with self.cases:
             self.cases.seek(0)

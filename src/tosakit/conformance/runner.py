@@ -1,22 +1,43 @@
 """Running tests, each on its own: whatever goes wrong with one is that test's result."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+import numpy as np
+
+from tosakit.compliance.verdict import Verdict
 from tosakit.conformance.cases import Case, Selection
-from tosakit.conformance.pool import in_processes
+from tosakit.conformance.expectations import ExpectedFailures
+from tosakit.conformance.pool import Pool, in_processes
 from tosakit.errors import RuleError, Status, TosaError
+from tosakit.graph import Value
+from tosakit.numerics.conversion import widen
+from tosakit.numerics.dtypes import Array
+from tosakit.numerics.packing import pack
+from tosakit.runtime.inputs import accept
 
-Outcome = Literal["passed", "failed", "broken", "skipped"]  # a broken test is one that could not be judged
+if TYPE_CHECKING:
+    from tosakit.conformance.implementations import Implementation
+
+# A broken test is one that could not be judged. An xfailed one failed as expected, and an xpassed one did not.
+Outcome = Literal["passed", "failed", "broken", "xfailed", "xpassed", "skipped"]
+BAD = ("failed", "broken", "xpassed")
+
+_QUOTED_LINES = 3  # from the end of a log
 
 
 class Settings(NamedTuple):
     level: str = "8k"
     selection: Selection = Selection()
     threads: int = 1
+    implementation: "Implementation | None" = None  # tosakit itself by default
+    seconds: float = 600
+    shrunk: Path | None = None  # where the smallest forms of failing tests go
+    expected: ExpectedFailures | None = None
 
 
 class Result(NamedTuple):
@@ -25,41 +46,139 @@ class Result(NamedTuple):
     outcome: Outcome
     message: str = ""
     seconds: float = 0.0
+    dtype: str = ""  # of the first operand
+    log: str = ""
+
+    def against(self, expected: ExpectedFailures | None) -> "Result":
+        """A pattern may cover tests that pass, but a test that is listed by name must fail."""
+        if expected and self.outcome == "failed" and expected.covers(self.name):
+            return self._replace(outcome="xfailed")
+        if expected and self.outcome == "passed" and expected.names(self.name):
+            return self._replace(outcome="xpassed", message="it passes, but is listed as an expected failure")
+        return self
 
 
 def run_test(settings: Settings, test: tuple[str, Path]) -> Result:
-    (name, path), start, operator = test, time.perf_counter(), "unknown"
-    outcome: Outcome
+    (name, path), start = test, time.perf_counter()
+    result = Result(name, "unknown", "broken")
     try:
         case = Case(path, settings.level, settings.threads)
-        if not settings.selection.takes(case):
+        if not _suits_level(case) or not settings.selection.takes(case):
             return Result(name, "", "skipped")
-        operator = case.operator
-        outcome, message = _attempt(case)
-    except TosaError as error:
-        outcome, message = "broken", str(error)
+        result = result._replace(operator=case.operator, dtype=_type_under_test(case))
+        fault, log = attempt(case, settings)
+        result = result._replace(outcome="failed" if fault else "passed", message=fault, log=log if fault else "")
+        if (
+            fault
+            and settings.shrunk
+            and not case.expects_failure
+            and not (settings.expected and settings.expected.covers(name))
+        ):
+            from tosakit.conformance.shrinking import shrink
+
+            note = shrink(
+                case,
+                settings.shrunk / name.replace("..", "_").lstrip("/"),
+                lambda smaller: attempt(smaller, settings)[0],
+                fault,
+            )
+            result = result._replace(message=f"{fault}\n{note}")
     except Exception as error:
-        outcome, message = "broken", f"internal error: {error!r}"
-    return Result(name, operator, outcome, message, time.perf_counter() - start)
+        cause = str(error) if isinstance(error, TosaError | OSError) else f"internal error: {error!r}"
+        result = result._replace(message=f"{result.message}\n{cause}".lstrip())
+    return result._replace(seconds=time.perf_counter() - start)
 
 
-def _attempt(case: Case) -> tuple[Outcome, str]:
+def _suits_level(case: Case) -> bool:
+    tags = case.description.field("tag")
+    levels = [tag for tag in tags if str(tag).startswith("tosa-level-")] if isinstance(tags, list) else []
+    return not levels or f"tosa-level-{case.level}" in levels
+
+
+def _type_under_test(case: Case) -> str:
+    try:
+        block = case.graph.main
+    except TosaError:
+        return ""
+    nodes = [node for node in block.nodes if not node.op.startswith("CONST") and node.inputs]
+    names = (nodes[0].inputs[nodes[0].op in ("SELECT", "COND_IF", "WHILE_LOOP") :] if nodes else []) + block.outputs
+    return next((value.dtype.name for value in block.values if names and value.name == names[0]), "")
+
+
+def attempt(case: Case, settings: Settings) -> tuple[str, str]:
+    """Why the implementation fails a test, or nothing if it passes, and its log."""
+    if settings.implementation is None:
+        return _attempt_ourselves(case), ""
+    from tosakit.conformance.implementations import ask
+
+    status, results, fault, log = ask(settings.implementation, case, settings.seconds)
+    if case.expects_failure:
+        if status is Status.ERROR:
+            return "", log
+        fault = f"expected an error (status 2), but {fault or 'it accepted the graph'}"
+    if fault:
+        return "\n".join([fault, *(f"| {line[:200]}" for line in log.strip().splitlines()[-_QUOTED_LINES:])]), log
+    failures = _failures(case, results)
+    if failures and (twin := _flushed(case)):
+        with suppress(RuleError):
+            failures = failures if _failures(twin, results) else []
+    return "\n".join(map(str, failures)), log
+
+
+def _failures(case: Case, results: Mapping[str, Array], own: bool = False) -> list[Verdict]:
+    return [verdict for verdict in case.judge(results, own=own) if not verdict]
+
+
+def _flushed(case: Case) -> Case | None:
+    """The test as a device sees it that flushes every subnormal operand to zero, if it has any."""
+
+    def flush(array: Array, value: Value) -> Array:
+        nonlocal changed
+        if not value.dtype.is_float or value.dtype.bits < 16:
+            return array
+        stored = accept(array, value, "input")
+        bits, sizes = stored.view(f"u{stored.itemsize}"), np.abs(widen(stored, value.dtype))
+        tiny = (sizes > 0) & (sizes < value.dtype.normal_min)
+        changed |= bool(tiny.any())
+        return np.where(tiny, bits & 1 << value.dtype.bits - 1, bits).view(stored.dtype)
+
+    changed, twin = False, Case(case.description.folder, case.level, case.threads)
+    twin.inputs = dict(case.inputs)
+    for value in twin.graph.main.values:
+        if value.name in twin.inputs:
+            twin.inputs[value.name] = flush(twin.inputs[value.name], value)
+        elif value.data and value.dtype.is_float:
+            value.data = pack(flush(value.stored(), value), value.dtype)
+    return twin if changed else None
+
+
+def _attempt_ourselves(case: Case) -> str:
     try:
         results = case.run()
     except RuleError as error:
         if case.expects_failure and error.arm_status is Status.ERROR:
-            return "passed", ""
+            return ""
         expected = "an error" if case.expects_failure else "a result"
-        return "failed", f"expected {expected}, but the graph is {error.status.name}:\n{error}"
+        return f"expected {expected}, but the graph is {error.status.name}:\n{error}"
     if case.expects_failure:
-        return "failed", "expected an error, but the graph ran"
-    failures = [verdict for verdict in case.judge(results, own=True) if not verdict]
-    return "failed" if failures else "passed", "\n".join(map(str, failures))
+        return "expected an error, but the graph ran"
+    return "\n".join(map(str, _failures(case, results, own=True)))
 
 
-def run_tests(tests: Iterable[tuple[str, Path]], settings: Settings, jobs: int) -> Iterator[Result]:
-    """Results in the order that they finish."""
+def _lost(test: tuple[str, Path]) -> Result:
+    return Result(test[0], "unknown", "broken", "its process died")
+
+
+def run_tests(
+    tests: Iterable[tuple[str, Path]], settings: Settings, jobs: int, scheduler: str | None = None
+) -> Iterator[Result]:
+    """One result for each test, in the order that they finish."""
     work = partial(run_test, settings)
-    if jobs == 1:
+    if scheduler is None and jobs == 1:
         return map(work, tests)
-    return in_processes(work, tests, jobs, lambda test: Result(test[0], "unknown", "broken", "its process died"))
+    pool: Pool = partial(in_processes, jobs=jobs, batch=1 if settings.implementation else 8)
+    if scheduler is not None:
+        from tosakit.conformance.cluster import on_cluster
+
+        pool, tests = partial(on_cluster, address=scheduler), ((name, path.resolve()) for name, path in tests)
+    return pool(work, tests, if_fatal=_lost)

@@ -1,0 +1,141 @@
+"""Negative tests of constants, control flow, variables and the structure of graphs."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from tosakit.conformance.generator import programs
+from tosakit.conformance.generator.drafts import Dice, Recipe
+from tosakit.conformance.generator.negative import Damaged, by_rule, by_structure, edited, recipe_for
+from tosakit.conformance.generator.options import Options
+from tosakit.conformance.generator.programs import Program, Script
+from tosakit.conformance.generator.variants import stem
+from tosakit.graph import Block, Graph, Node, Value
+from tosakit.numerics.dtypes import BOOL, I4, I8, I16, I32, SHAPE, DType
+from tosakit.target import level_named
+
+STRUCTURE = "graph"  # stands for an operator in the ids of rules on whole graphs
+
+Edit = Callable[[Graph], object]
+
+
+def _named(block: Block, name: str) -> Value:
+    return next(value for value in block.values if value.name == name)
+
+
+def _custom(p: Program) -> list[Value]:
+    return p.custom("tosakit", "test", [p.given()], [(p.shape, p.dtype)])
+
+
+def _reshaped(p: Program) -> list[Value]:
+    return [p.reshape(p.reverse(p.given(), 0), p.shape[::-1])]
+
+
+_SOUND: dict[str, Script] = {
+    "CONST": programs.constant,
+    "CONST_SHAPE": programs.shape_constant,
+    "COND_IF": programs.branch,
+    "WHILE_LOOP": programs.loop,
+    "CUSTOM": _custom,
+    "VARIABLE": programs.initial_value,
+    "VARIABLE_READ": programs.write_then_read,
+    "VARIABLE_WRITE": programs.write_then_read,
+    STRUCTURE: _reshaped,
+}
+
+
+def _constants(graph: Graph) -> Iterator[Edit]:
+    def data(graph: Graph) -> Value:
+        return next(value for value in graph.main.values if value.data)
+
+    yield lambda graph: setattr(data(graph), "data", (data(graph).data or b"")[:-1])
+    yield lambda graph: setattr(data(graph), "dtype", SHAPE) or setattr(data(graph), "shape", (1,))  # type: ignore[func-returns-value]
+
+
+def _control_flow(graph: Graph) -> Iterator[Edit]:
+    def surplus(index: int, side: str, graph: Graph) -> None:
+        block = graph.blocks[index]
+        block.values.append(Value("surplus", I32, (1,), bytes(4) if side == "outputs" else None))
+        block.nodes += [Node("CONST", [], ["surplus"])] * (side == "outputs")
+        getattr(block, side).append("surplus")
+
+    def condition(dtype: DType, size: int, graph: Graph) -> None:
+        if graph.main.nodes[-1].op == "COND_IF":
+            value = _named(graph.main, graph.main.inputs[0])
+            value.dtype, value.shape = dtype, (size,)
+            return
+        block = graph.blocks[1]
+        block.values.append(Value("never", dtype, (size,), bytes(dtype.byte_size(size))))
+        block.nodes.append(Node("CONST", [], ["never"]))
+        block.outputs = ["never"]
+
+    yield from (partial(condition, dtype, size) for dtype, size in ((BOOL, 2), (I8, 1)))
+    yield from (partial(surplus, index, side) for index in (1, 2) for side in ("inputs", "outputs"))
+    name = next(iter(graph.main.nodes[-1].attributes))
+    yield lambda graph: graph.main.nodes[-1].attributes.update({name: "missing"})
+
+
+def _variables(graph: Graph) -> Iterator[Edit]:
+    def retyped(dtype: DType, graph: Graph) -> None:
+        old = graph.variables[0]
+        graph.variables = [Value(old.name, dtype, old.shape, bytes(dtype.byte_size(old.size)))]
+        for value in graph.main.values:
+            value.dtype = dtype
+
+    yield from (partial(retyped, dtype) for dtype in (I16, I32, I4))
+
+
+def _structure(graph: Graph) -> Iterator[Edit]:
+    """The graph is REVERSE, CONST_SHAPE and RESHAPE."""
+    first, dims, last = graph.main.nodes
+
+    def empty(graph: Graph) -> None:
+        graph.main.nodes, graph.main.outputs = graph.main.nodes[:1], first.outputs
+        graph.main.values = [Value(value.name, value.dtype, (2, 0)) for value in graph.main.values[:2]]
+
+    def shape_input(graph: Graph) -> None:
+        del graph.main.nodes[1]
+        graph.main.inputs += dims.outputs
+
+    def cycle(graph: Graph) -> None:
+        graph.main.nodes[0].inputs = first.outputs
+
+    yield from (empty, shape_input, cycle)
+    yield lambda graph: graph.main.outputs.extend(dims.outputs)
+    yield lambda graph: graph.main.nodes.pop(0)
+    yield lambda graph: graph.main.nodes.insert(0, Node(first.op, first.inputs, first.outputs, first.attributes))
+    yield lambda graph: graph.main.values.append(_named(graph.main, last.outputs[0]))
+    yield lambda graph: graph.main.nodes.__setitem__(0, Node("DIM", first.inputs, first.outputs))
+
+
+def _damaged(operator: str, graph: Graph) -> Damaged:
+    if operator.startswith("VARIABLE"):
+        edits = _variables
+    elif operator == STRUCTURE:
+        edits = _structure
+    else:
+        yield from by_structure(graph, [node.op for node in graph.main.nodes].index(operator))
+        edits = (
+            _constants if operator.startswith("CONST") else _control_flow if graph.blocks[1:] else lambda _: iter(())
+        )
+    yield from (edited(graph, edit) for edit in edits(graph))
+
+
+def recipes(operator: str, options: Options) -> Iterator[Recipe]:
+    if operator not in _SOUND:
+        return
+    types = programs.carried_types("CONST_SHAPE" if operator == STRUCTURE else operator, options.version)
+    for dtype in sorted(types, key=lambda dtype: dtype is BOOL):
+        sound = programs.written(_SOUND[operator], options.version, dtype, Dice(0))
+        if options.allows(needs := programs.needs_of(sound)):
+            break
+    else:
+        return
+    start = stem(operator, [dtype])
+    for rule, graph in by_rule(_damaged(operator, sound.graph), operator + ".").items():
+        yield recipe_for(rule, start, operator, needs, partial(edited, graph, id))
+    if sound.graph.blocks[1:]:
+        depth = level_named(options.level).max_nesting + 1
+        script = partial(programs.nested, operator=operator, depth=depth)
+        deep = programs.written(script, options.version, dtype, Dice(0)).graph
+        needs = needs._replace(level=options.level)
+        yield recipe_for(f"{operator}.level-nesting", f"{start}_depth{depth}", operator, needs, lambda: deep)

@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> int:
             print(recipe.name)
         return 0
     counts = list(write_suite(arguments.out, options, arguments.jobs or available_cores()))
-    positive, negative = (sum(row[column] for row in counts) for column in (1, 2))
+    positive, negative = sum(row[0] for row in counts), sum(row[1] for row in counts)
     if not positive + negative:
         raise InputError("the filters leave no test")
     seconds = time.perf_counter() - start

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
 
 from tosakit.conformance.pool import R, T
 from tosakit.errors import InputError, Unsupported
@@ -13,14 +14,15 @@ _TO_CONNECT = 20  # seconds
 def on_cluster(work: Callable[[T], R], items: Iterable[T], address: str, if_fatal: Callable[[T], R]) -> Iterator[R]:
     """A `Pool`. Each item is one future, which the scheduler moves to another worker if its own dies."""
     try:
-        import distributed
+        distributed = import_module("distributed")
     except ImportError:
         raise Unsupported("--scheduler needs dask.distributed: pip install 'tosakit[dask]'") from None
     try:
         client = distributed.Client(address, timeout=_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"cannot reach a scheduler at {address}: {error}") from None
-    remaining, pending = iter(items), {}
+    remaining = iter(items)
+    pending: dict[str, T] = {}
     with client:
         finished = distributed.as_completed(loop=client.loop)
         while True:

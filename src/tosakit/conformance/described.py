@@ -14,8 +14,7 @@ from tosakit.conformance import values
 from tosakit.conformance.dot_data import SETS, dot_data
 from tosakit.conformance.legal_data import float_terms, mend
 from tosakit.errors import FormatError, InputError, Unsupported
-from tosakit.formats.testdir import Description
-from tosakit.graph_files import load
+from tosakit.graph import Graph
 from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import Array, DType, Shape, dtype_named
 from tosakit.runtime.inputs import accept
@@ -39,15 +38,21 @@ class Entry(NamedTuple):
 
 
 def _pseudo_random(entry: Entry) -> Array:
-    dtype = entry.dtype
+    dtype, rng = entry.dtype, entry.rng
     low, high = values.span(dtype)
     if "range" in entry.info:
         low, high = (float(end) if dtype.is_float or "." in str(end) else int(end) for end in entry.info["range"])
     if not low <= high:
         raise ValueError(f"the range {low} to {high} is empty")
+    if entry.op == "SCATTER" and entry.position == 1:  # no index may repeat
+        rows = [rng.choice(high - low + 1, entry.shape[1], replace=False) for _ in range(entry.shape[0])]
+        return values.stored(np.add(rows, low), dtype)
+    if entry.op == "REDUCE_PRODUCT" and low == -high and high > 1:  # the range keeps off overflow, but not underflow
+        signs, powers = rng.uniform(-0.8, 0.8, (2, *entry.shape))
+        return values.stored(np.copysign(high**powers, signs), dtype)
     if entry.unsigned:
-        return values.stored(entry.rng.integers(low, high, entry.shape, endpoint=True), dtype)
-    data = values.uniform(entry.rng, dtype, entry.shape, low, high)
+        return values.stored(rng.integers(low, high, entry.shape, endpoint=True), dtype)
+    data = values.uniform(rng, dtype, entry.shape, low, high)
     return values.stored(np.rint(widen(data, dtype)), dtype) if entry.info.get("round") else data
 
 
@@ -65,9 +70,7 @@ def _dot_product(entry: Entry) -> Array:
 
 def _fixed_data(entry: Entry) -> Array:
     data = np.array(entry.info["data"], np.float64 if entry.dtype.is_float else np.int64)
-    return values.stored(
-        data.reshape(entry.shape) if data.size != 1 else np.full(entry.shape, data.item()), entry.dtype
-    )
+    return values.stored(np.resize(data, entry.shape) if data.size == 1 else data.reshape(entry.shape), entry.dtype)
 
 
 def _full_range(entry: Entry) -> Array:
@@ -91,12 +94,12 @@ def _special(entry: Entry) -> Array:
         return values.stored(data, dtype)
     if kind == "ALL_SMALL_VALUES":
         return values.whole(entry.rng, dtype, entry.shape, -2, 2)
-    edges = values.edges(dtype)
+    edges, rng = values.edges(dtype), entry.rng
     if kind == "CAST_FP_TO_INT":
         return entry.cycled(edges[~np.isnan(widen(edges, dtype))])
     if kind != "DEFAULT":
         raise Unsupported(f"tosakit lacks the special test set {kind!r}")
-    return entry.cycled(np.concatenate([entry.rng.permutation(edges) for _ in edges]))
+    return entry.cycled(np.concatenate([rng.permutation(edges) for _ in edges]))
 
 
 _GENERATORS: dict[str, Callable[[Entry], Array]] = {
@@ -138,9 +141,9 @@ def is_edges(fields: dict[str, Any]) -> bool:
     )
 
 
-def suited(test: Description, inputs: dict[str, Array], names: list[str]) -> dict[str, Array]:
+def suited(graph: Graph, inputs: dict[str, Array], names: list[str]) -> dict[str, Array]:
     """Those inputs again, without the values that their operator forbids, or that its accuracy rule cannot judge."""
-    program = analyse(load(test.graph_path), LEVEL_NONE)
+    program = analyse(graph, LEVEL_NONE)
     if program.findings or len(program.main.steps) != 1:
         return {}
     (op,) = program.main.steps

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,7 +35,8 @@ _TO_START = 120  # seconds for importing a function, at least
 Implementation = Callable[[Path, Path, float, Log], int]
 
 
-class Command(NamedTuple):
+@dataclass
+class Command:
     arguments: list[str]
 
     def __call__(self, desc: Path, out: Path, seconds: float, log: Log) -> int:
@@ -53,7 +55,8 @@ class Command(NamedTuple):
 _hosts = threading.local()
 
 
-class Hosted(NamedTuple):
+@dataclass
+class Hosted:
     """A function in a process of its own, which serves test after test until one ends it."""
 
     target: str
@@ -131,7 +134,7 @@ def _entry_point(name: str) -> str:
 
 
 class Answer(NamedTuple):
-    """`status` is the implementation's verdict on the graph. If it gave none, or no usable results, `fault` says why."""
+    """`status` is the implementation's verdict on the graph. If it gave no usable results, `fault` says why."""
 
     status: Status | None
     results: dict[str, Array]

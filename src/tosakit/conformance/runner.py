@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from tosakit.compliance.verdict import Verdict
 from tosakit.conformance.cases import Case, Selection
 from tosakit.conformance.expectations import ExpectedFailures
+from tosakit.conformance.input_data import without_lazy_constants
 from tosakit.conformance.pool import Pool, in_processes
 from tosakit.errors import RuleError, Status, TosaError
 from tosakit.graph import Value
@@ -58,30 +58,29 @@ class Result(NamedTuple):
         return self
 
 
+def _open(path: Path, level: str, threads: int | None) -> Case:
+    case = Case(path, level, threads)
+    if case.description.field("meta", "data_gen"):
+        with suppress(TosaError):  # it is raised again where the graph is needed
+            without_lazy_constants(case.graph)
+    return case
+
+
 def run_test(settings: Settings, test: tuple[str, Path]) -> Result:
     (name, path), start = test, time.perf_counter()
     result = Result(name, "unknown", "broken")
     try:
-        case = Case(path, settings.level, settings.threads)
+        case = _open(path, settings.level, settings.threads)
         if not _suits_level(case) or not settings.selection.takes(case):
             return Result(name, "", "skipped")
         result = result._replace(operator=case.operator, dtype=_type_under_test(case))
         fault, log = attempt(case, settings)
         result = result._replace(outcome="failed" if fault else "passed", message=fault, log=log if fault else "")
-        if (
-            fault
-            and settings.shrunk
-            and not case.expects_failure
-            and not (settings.expected and settings.expected.covers(name))
-        ):
+        if settings.shrunk and not case.expects_failure and result.against(settings.expected).outcome == "failed":
             from tosakit.conformance.shrinking import shrink
 
-            note = shrink(
-                case,
-                settings.shrunk / name.replace("..", "_").lstrip("/"),
-                lambda smaller: attempt(smaller, settings)[0],
-                fault,
-            )
+            folder = settings.shrunk.joinpath(*(part for part in name.split("/") if part != ".."))
+            note = shrink(case, folder, lambda smaller: attempt(smaller, settings)[0], fault)
             result = result._replace(message=f"{fault}\n{note}")
     except Exception as error:
         cause = str(error) if isinstance(error, TosaError | OSError) else f"internal error: {error!r}"
@@ -118,19 +117,21 @@ def attempt(case: Case, settings: Settings) -> tuple[str, str]:
         fault = f"expected an error (status 2), but {fault or 'it accepted the graph'}"
     if fault:
         return "\n".join([fault, *(f"| {line[:200]}" for line in log.strip().splitlines()[-_QUOTED_LINES:])]), log
-    failures = _failures(case, results)
-    if failures and (twin := _flushed(case)):
+    return failures_of(case, results), log
+
+
+def failures_of(case: Case, results: Mapping[str, Array], own: bool = False) -> str:
+    """The verdicts on the results that are not compliant."""
+    failures = [verdict for verdict in case.judge(results, own=own) if not verdict]
+    if failures and not own and (twin := _flushed(case)):
         with suppress(RuleError):
-            failures = failures if _failures(twin, results) else []
-    return "\n".join(map(str, failures)), log
-
-
-def _failures(case: Case, results: Mapping[str, Array], own: bool = False) -> list[Verdict]:
-    return [verdict for verdict in case.judge(results, own=own) if not verdict]
+            failures = [] if all(twin.judge(results)) else failures
+    return "\n".join(map(str, failures))
 
 
 def _flushed(case: Case) -> Case | None:
     """The test as a device sees it that flushes every subnormal operand to zero, if it has any."""
+    changed = False
 
     def flush(array: Array, value: Value) -> Array:
         nonlocal changed
@@ -142,7 +143,7 @@ def _flushed(case: Case) -> Case | None:
         changed |= bool(tiny.any())
         return np.where(tiny, bits & 1 << value.dtype.bits - 1, bits).view(stored.dtype)
 
-    changed, twin = False, Case(case.description.folder, case.level, case.threads)
+    twin = _open(case.description.folder, case.level, case.threads)
     twin.inputs = dict(case.inputs)
     for value in twin.graph.main.values:
         if value.name in twin.inputs:
@@ -162,7 +163,7 @@ def _attempt_ourselves(case: Case) -> str:
         return f"expected {expected}, but the graph is {error.status.name}:\n{error}"
     if case.expects_failure:
         return "expected an error, but the graph ran"
-    return "\n".join(map(str, _failures(case, results, own=True)))
+    return failures_of(case, results, own=True)
 
 
 def _lost(test: tuple[str, Path]) -> Result:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tosakit.numerics import floats
+from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import BOOL, I4, Array, DType, Shape
 
 Generator = np.random.Generator
@@ -40,7 +41,10 @@ def edges(dtype: DType) -> Array:
         unit, tiny = 2.0**-dtype.fraction, dtype.normal_min
         sizes = [0, tiny * unit, tiny * (1 - unit), tiny, 0.5, 1 - unit / 2, 1, 1 + unit, 1.5, 2, 2.5, math.pi]
         sizes += [1 / unit - 0.5, 2 / unit - 1, math.log(high), math.sqrt(high), high / 2, high]
-        return stored([sign * float(size) for size in sizes for sign in (1, -1)] + non_finite(dtype), dtype)
+        usual = stored([sign * float(size) for size in sizes for sign in (1, -1)] + non_finite(dtype), dtype)
+        bits = usual.view(f"u{usual.itemsize}")
+        # NaNs with every bit set, and with only the lowest bit telling them from infinity.
+        return np.concatenate([bits, ~bits[:1], bits[-1:] + dtype.has_infinity]).view(usual.dtype)
     ends = [0, 2, *(sign << bits for bits in (7, 8, 15, 16, 30, 31, 32, 47, 53) for sign in (1, -1)), low, high]
     return stored(sorted({end + step for end in ends for step in (-1, 0, 1) if low <= end + step <= high}), dtype)
 
@@ -68,6 +72,13 @@ def ties(source: DType, target: DType) -> Array:
     near = stored(points[np.abs(points) < span(source)[1]], source)
     bits = near.view(f"u{near.itemsize}")
     return np.concatenate([bits, bits + 1, bits - 1]).view(near.dtype) if source is not BOOL else sweep(BOOL)
+
+
+def short_of_overflow(source: DType, target: DType) -> Array:
+    """The values among `ties` that are past the largest of `target`, yet round to it."""
+    sizes = np.abs(widen(near := ties(source, target), source))
+    half_unit = 2.0 ** (math.floor(math.log2(target.normal_max)) - target.fraction - 1)
+    return near[(sizes > target.normal_max) & (sizes < target.normal_max + half_unit)]
 
 
 def uniform(rng: Generator, dtype: DType, shape: Shape, low: Any, high: Any) -> Array:

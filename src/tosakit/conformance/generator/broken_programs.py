@@ -1,6 +1,6 @@
 """Negative tests of constants, control flow, variables and the structure of graphs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from tosakit.conformance.generator import programs
@@ -30,25 +30,16 @@ def _reshaped(p: Program) -> list[Value]:
     return [p.reshape(p.reverse(p.given(), 0), p.shape[::-1])]
 
 
-_SOUND: dict[str, Script] = {
-    "CONST": programs.constant,
-    "CONST_SHAPE": programs.shape_constant,
-    "COND_IF": programs.branch,
-    "WHILE_LOOP": programs.loop,
-    "CUSTOM": _custom,
-    "VARIABLE": programs.initial_value,
-    "VARIABLE_READ": programs.write_then_read,
-    "VARIABLE_WRITE": programs.write_then_read,
-    STRUCTURE: _reshaped,
-}
-
-
 def _constants(graph: Graph) -> Iterator[Edit]:
-    def data(graph: Graph) -> Value:
-        return next(value for value in graph.main.values if value.data)
+    def cut(graph: Graph) -> None:
+        value = next(value for value in graph.main.values if value.data)
+        value.data = (value.data or b"")[:-1]
 
-    yield lambda graph: setattr(data(graph), "data", (data(graph).data or b"")[:-1])
-    yield lambda graph: setattr(data(graph), "dtype", SHAPE) or setattr(data(graph), "shape", (1,))  # type: ignore[func-returns-value]
+    def as_shape(graph: Graph) -> None:
+        graph.main.values += [Value("dims", SHAPE, (1,), bytes(8))]
+        graph.main.nodes.insert(0, Node("CONST", [], ["dims"]))
+
+    yield from (cut, as_shape)
 
 
 def _control_flow(graph: Graph) -> Iterator[Edit]:
@@ -99,33 +90,44 @@ def _structure(graph: Graph) -> Iterator[Edit]:
     def cycle(graph: Graph) -> None:
         graph.main.nodes[0].inputs = first.outputs
 
-    yield from (empty, shape_input, cycle)
+    def too_new(graph: Graph) -> None:
+        graph.main.nodes[0] = Node("DIM", first.inputs, first.outputs)
+
+    yield from (empty, shape_input, cycle, too_new)
     yield lambda graph: graph.main.outputs.extend(dims.outputs)
     yield lambda graph: graph.main.nodes.pop(0)
     yield lambda graph: graph.main.nodes.insert(0, Node(first.op, first.inputs, first.outputs, first.attributes))
     yield lambda graph: graph.main.values.append(_named(graph.main, last.outputs[0]))
-    yield lambda graph: graph.main.nodes.__setitem__(0, Node("DIM", first.inputs, first.outputs))
+
+
+# A sound graph for each, and the damage that is particular to it.
+_SUBJECTS: dict[str, tuple[Script, Callable[[Graph], Iterable[Edit]]]] = {
+    "CONST": (programs.constant, _constants),
+    "CONST_SHAPE": (programs.shape_constant, _constants),
+    "COND_IF": (programs.branch, _control_flow),
+    "WHILE_LOOP": (programs.loop, _control_flow),
+    "CUSTOM": (_custom, lambda _: ()),
+    "VARIABLE": (programs.initial_value, _variables),
+    "VARIABLE_READ": (programs.write_then_read, _variables),
+    "VARIABLE_WRITE": (programs.write_then_read, _variables),
+    STRUCTURE: (_reshaped, _structure),
+}
 
 
 def _damaged(operator: str, graph: Graph) -> Damaged:
-    if operator.startswith("VARIABLE"):
-        edits = _variables
-    elif operator == STRUCTURE:
-        edits = _structure
-    else:
-        yield from by_structure(graph, [node.op for node in graph.main.nodes].index(operator))
-        edits = (
-            _constants if operator.startswith("CONST") else _control_flow if graph.blocks[1:] else lambda _: iter(())
-        )
-    yield from (edited(graph, edit) for edit in edits(graph))
+    used = [node.op for node in graph.main.nodes]
+    if operator in used and not graph.variables:  # files hold no operators for variables
+        yield from by_structure(graph, used.index(operator))
+    for edit in _SUBJECTS[operator][1](graph):
+        yield edited(graph, edit)
 
 
 def recipes(operator: str, options: Options) -> Iterator[Recipe]:
-    if operator not in _SOUND:
+    if operator not in _SUBJECTS:
         return
     types = programs.carried_types("CONST_SHAPE" if operator == STRUCTURE else operator, options.version)
     for dtype in sorted(types, key=lambda dtype: dtype is BOOL):
-        sound = programs.written(_SOUND[operator], options.version, dtype, Dice(0))
+        sound = programs.written(_SUBJECTS[operator][0], options.version, dtype, Dice(0))
         if options.allows(needs := programs.needs_of(sound)):
             break
     else:

@@ -3,7 +3,7 @@
 The specification bounds the error of single operators only, so every step but the last has just one legal result.
 """
 
-from collections import defaultdict
+import itertools
 from collections.abc import Iterator
 from functools import cache, partial
 
@@ -29,6 +29,7 @@ from tosakit.target import PRO_FP, PRO_INT, Version
 OPERATOR = "network"
 
 _MOST_ELEMENTS = 4000
+_MOST_TRIES = 1000
 _NATIVE, _PRECISE = Arithmetic(), Arithmetic(precise=True)
 
 
@@ -38,39 +39,57 @@ def _device(profile: str, *extensions: str) -> Needs:
 
 # The type that a chain starts with, what its operators may need, and how many precommit has.
 _FAMILIES = {
-    "int8": (I8, _device(PRO_INT), 120),
+    "int8": (I8, _device(PRO_INT), 80),
     "int8-double-round": (I8, _device(PRO_INT, "EXT-DOUBLEROUND"), 30),
     "int16": (I16, _device(PRO_INT, "EXT-INT16"), 30),
     "int32": (I32, _device(PRO_INT), 30),
-    "fp16": (FP16, _device(PRO_FP), 40),
+    "fp16": (FP16, _device(PRO_FP), 30),
     "bf16": (BF16, _device(PRO_FP, "EXT-BF16"), 20),
-    "fp32": (FP32, _device(PRO_FP), 40),
+    "fp32": (FP32, _device(PRO_FP), 30),
 }
 
-# Networks favour these, and so do the patterns that compilers look for.
-_COMMON = "CONV2D DEPTHWISE_CONV2D MATMUL RESCALE CLAMP TABLE ADD MUL PAD TRANSPOSE RESHAPE CAST MAX_POOL2D AVG_POOL2D"
+# Networks favour these, and so do the patterns that compilers look for. Every pair of them gets a test.
+_COMMON = (
+    "ADD", "AVG_POOL2D", "CAST", "CLAMP", "CONV2D", "MATMUL", "MAX_POOL2D", "MUL", "PAD", "RESCALE", "RESHAPE", "SLICE",
+    "TABLE", "TRANSPOSE",
+)  # fmt: skip
 
 
 def recipes(options: Options) -> Iterator[Recipe]:
     for family, (dtype, needs, count) in _FAMILIES.items():
+        if not options.allows(needs):
+            continue
+        make = partial(_chain, options.version, dtype, needs)
         for number in range(count * (10 if options.nightly else 1)):
-            yield Recipe(
-                f"{OPERATOR}_{family}_{number}", OPERATOR, needs, partial(_chain, options.version, dtype, needs)
-            )
+            yield Recipe(f"{OPERATOR}_{family}_{number}", OPERATOR, needs, partial(make, []))
+        for first, second in itertools.product(_COMMON, repeat=2) if not needs.extensions else ():
+            if pairs := _pairs(options.version, dtype, needs, first, second):
+                for take in options.takes(1, 4):
+                    name = f"{OPERATOR}_{family}_{first.lower()}-{second.lower()}{take}"
+                    yield Recipe(name, OPERATOR, needs, partial(make, pairs))
 
 
 @cache
-def _choices(version: Version, needs: Needs) -> dict[DType, list[list[Variant]]]:
-    """By the type of the first operand, a list of variants for each operator; the common ones are listed more often."""
-    found: dict[DType, dict[str, list[Variant]]] = defaultdict(lambda: defaultdict(list))
+def _choices(version: Version, needs: Needs) -> dict[DType, dict[str, list[Variant]]]:
+    """By the type of the first operand, and by operator."""
+    found: dict[DType, dict[str, list[Variant]]] = {}
     for name in sorted(name for name, definition in OPERATORS.items() if computes(definition)):
         for variant in (variant for variants in variants_of(name, version) for variant in variants):
             if variant.needs.profiles & needs.profiles and variant.needs.extensions <= needs.extensions:
-                found[variant.plain().source][name].append(variant)
-    return {
-        dtype: [variants for name, variants in named.items() for _ in range(5 if name in _COMMON.split() else 1)]
-        for dtype, named in found.items()
-    }
+                found.setdefault(variant.plain().source, {}).setdefault(name, []).append(variant)
+    return found
+
+
+def _pairs(version: Version, dtype: DType, needs: Needs, first: str, second: str) -> list[tuple[Variant, Variant]]:
+    """The ways for one operator to feed another, starting from a type."""
+    choices, found = _choices(version, needs), []
+    ranks = {len(OPERATORS[name].input_fields[0].dims) for name in (first, second)} - {0}
+    for variant in choices[dtype].get(first, ()) if len(ranks) < 2 else ():
+        result = variant.types[str(variant.definition.output_fields[0].type)]
+        rounds_once = isinstance(variant.definition.float_accuracy, accuracy.Rounded)
+        if not result.is_float or rounds_once or (variant.definition.float_accuracy.exact and first != "CAST"):
+            found += [(variant, following) for following in choices.get(result, {}).get(second, ())]
+    return found
 
 
 class _Chain:
@@ -114,7 +133,7 @@ class _Chain:
         return draft if mend(draft.op, draft.data, dice.arrays, fixed) else None
 
     def extend(self, variant: Variant, last: bool) -> None:
-        """Add a step, if it is legal, has a result that can be judged, and keeps the data varied."""
+        """Add a step, if it is legal, has a result that can be judged, changes the data and keeps it varied."""
         if (draft := self.draft(variant)) is None:
             return
         op, operands = draft.op, [draft.data[value] for value in draft.op.operands]
@@ -129,7 +148,8 @@ class _Chain:
         except RuleError:
             return
         wide = widen(results[0], op.outputs[0].dtype)
-        if not np.isfinite(wide).all() or (wide == wide.flat[0]).mean() > 0.8:
+        unchanged = wide.shape == operands[0].shape and np.array_equal(wide, widen(operands[0], op.operands[0].dtype))
+        if not np.isfinite(wide).all() or (wide == wide.flat[0]).mean() > 0.8 or (unchanged and op.name != "CAST"):
             return
         if exact or (last and not isinstance(op.accuracy, accuracy.DotProduct | accuracy.ProductError)):
             fresh = [value for value in op.operands if value not in self.data]
@@ -147,20 +167,31 @@ def _is_exact(op: Operator, operands: list[Array], results: list[Array]) -> bool
     return all(np.array_equal(widen(a, value.dtype), b) for a, b, value in zip(results, precise, op.outputs))
 
 
-def _chain(version: Version, dtype: DType, needs: Needs, dice: Dice) -> Test:
-    choices, length = _choices(version, needs), dice.randint(2, 5)
-    while True:
+def _grown(choices: dict[DType, dict[str, list[Variant]]], chain: _Chain, length: int) -> None:
+    dice = chain.dice
+    for _ in range(12 * length):
+        if len(chain.steps) == length or not (named := choices.get(chain.end.dtype)):
+            return
+        name = dice.choices(list(named), [5 if name in _COMMON else 1 for name in named])[0]
+        if chain.steps and chain.steps[-1].macs and "RESCALE" in named and dice.random() < 0.8:
+            name = "RESCALE"
+        chain.extend(dice.choice(named[name]), len(chain.steps) == length - 1)
+
+
+def _chain(version: Version, dtype: DType, needs: Needs, pairs: list[tuple[Variant, Variant]], dice: Dice) -> Test:
+    """One of the `pairs`, or else any two to five operators."""
+    for _ in range(_MOST_TRIES):
         shape = (dice.randint(1, 2), *(dice.randint(3, 9) for _ in range(dice.choice((2, 3, 3, 3)))))
         chain = _Chain(dice, Value("input", dtype, shape))
-        for _ in range(12 * length):
-            options = choices.get(chain.end.dtype, [])
-            if len(chain.steps) == length or not options:
-                break
-            if chain.steps and chain.end.dtype.is_int and chain.steps[-1].macs and dice.random() < 0.8:
-                options = [variants for variants in options if variants[0].definition.name == "RESCALE"] or options
-            chain.extend(dice.choice(dice.choice(options)), len(chain.steps) == length - 1)
+        if not pairs:
+            _grown(_choices(version, needs), chain, dice.randint(2, 5))
+        for position, variant in enumerate(dice.choice(pairs) if pairs else ()):
+            if len(chain.steps) == position:
+                chain.extend(variant, last=bool(position))
         if len(chain.steps) > 1:
             break
+    else:
+        raise AssertionError(f"found no chain from {dtype}")
     # A result that is also an output must survive fusion.
     outputs = [op.outputs[0] for op in chain.steps[:-1] if dice.random() < 0.15] + chain.steps[-1].outputs
     graph, inputs = assemble(version, chain.steps, chain.data, chain.constants, outputs)

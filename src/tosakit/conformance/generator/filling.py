@@ -38,6 +38,8 @@ def _data(wish: Wish, draft: Draft, position: int, value: Value) -> Array:
         return float_terms(rng, op, value, special=kind == "edges" and not position)
     if draft.fields[value].name == "bias":
         return values.wide(rng, dtype, shape) >> 2
+    if kind == "runs":
+        return np.resize(values.edges(dtype), shape)
     if kind == "ties":
         if op.name == "CAST":
             return np.resize(values.ties(dtype, op.outputs[0].dtype), shape)

@@ -133,7 +133,7 @@ def _table(wish: Wish) -> None:
 
 def _mul(wish: Wish) -> None:
     shifts = {"edges": (0, 0), "ties": (1, 3)}.get(wish.data, (max(2 * wish.bits - 32, 1), min(2 * wish.bits - 3, 63)))
-    wish.offer(shift=[wish.dice.randint(min(shifts), max(shifts))])
+    wish.offer(shift=[wish.dice.randint(min(shifts), max(shifts)) * (wish.source is I32)])
 
 
 def _rescale(wish: Wish) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tosakit.checker import analyse
 from tosakit.conformance import values
-from tosakit.conformance.generator.drafts import Draft, Given, Needs, Recipe, Test, Types, assemble
+from tosakit.conformance.generator.drafts import Draft, Given, Needs, Recipe, Test, assemble
 from tosakit.conformance.generator.geometry import draw
 from tosakit.conformance.generator.options import Options
 from tosakit.conformance.generator.variants import Variant, variants_of
@@ -28,7 +28,9 @@ _FAR_OFF: dict[str, list[Given]] = {
     "RESIZE": [
         {"scale": [2049, 2049, 1, 1]},
         {"input": (1, 17, 4, 1), "scale": [1, 16, 1, 1]},
+        {"scale": [1, 2, 1, 1]},
         {"input": (1, 16384, 1, 1)},
+        {"input": (1, 20, 4, 1), "border": [-17, 0]},
     ],
     "RESCALE": [
         {"input_unsigned": True, "output_unsigned": True},
@@ -41,7 +43,7 @@ _FAR_OFF: dict[str, list[Given]] = {
 
 
 def by_rule(candidates: Iterable[Graph], prefix: str) -> dict[str, Graph]:
-    """For each rule id with the prefix, the first graph that breaks it with the fewest others and is not unpredictable."""
+    """By id, for the rules with the prefix: the first graph that breaks fewest others and is not unpredictable."""
     best: dict[str, tuple[int, Graph]] = {}
     for graph in candidates:
         with suppress(Unsupported):
@@ -89,11 +91,11 @@ def _graph(variant: Variant, rule: str) -> Graph:
     return _broken(variant)[rule]
 
 
-def _changed(variant: Variant, changes: Given, types: Types | None = None, redraw: bool = False) -> Graph:
-    """The plain use, changed before the rest is drawn or after. Where an output's shape is lost, it keeps the old one."""
+def _changed(variant: Variant, changes: Given, redraw: bool = False) -> Graph:
+    """The plain use, changed before the rest is drawn or after. An output with no shape keeps its old one."""
     wish = variant.plain(**changes) if redraw else variant.plain()
     given, outputs = draw(wish) | changes, _plain_outputs(variant)
-    draft = Draft(variant.definition, wish.types | (types or {}), outputs | given, variant.version)
+    draft = Draft(variant.definition, wish.types, outputs | given, variant.version)
     for value, field in draft.fields.items():
         if value in draft.op.inputs and value not in draft.data:
             draft.data[value] = np.zeros_like(_ones(value)) if field.constant else _ones(value)
@@ -132,7 +134,8 @@ def _by_shapes(variant: Variant) -> Damaged:
     """The damage that acts alike on every row."""
     definition, given = variant.definition, draw(variant.plain())
     for field in [*definition.input_fields, *definition.attribute_fields]:
-        old, others = given.get(field.name), []  # type: Any, list[Any]
+        old: Any = given.get(field.name)
+        others: list[Any] = []
         if isinstance(field, fields.Inputs):
             others = [[], *([old[0], shape] for shape in _other_shapes(old[0]))]
         elif isinstance(field, fields.Ints | fields.ShapeInput):
@@ -152,8 +155,6 @@ def _by_shapes(variant: Variant) -> Damaged:
             field.name for field in definition.input_fields if np.array_equal(given[field.name], given[first.name])
         ]
         yield from (_changed(variant, dict.fromkeys(alike, shape)) for shape in _other_shapes(given[first.name]))
-    if "border" in given:
-        yield _changed(variant, {"input": (1, 20, 4, 1), "border": [-17, 0]})
 
 
 def edited(graph: Graph, edit: Callable[[Graph], object]) -> Graph:
@@ -183,11 +184,17 @@ def by_structure(graph: Graph, at: int = -1) -> Damaged:
         value = result(graph)
         setattr(value, name, change(value))
 
+    def shape_operand(graph: Graph) -> None:
+        graph.main.values.append(Value("surplus", SHAPE, (1,), bytes(8)))
+        graph.main.nodes[at].inputs.append("surplus")
+        graph.main.nodes.insert(0, Node("CONST_SHAPE", [], ["surplus"]))
+
     node = graph.main.nodes[at]
     yield from (edited(graph, partial(more, side)) for side in ("inputs", "outputs"))
     if node.inputs:
         yield edited(graph, lambda graph: graph.main.nodes[at].inputs.clear())
     if node.outputs:
         yield edited(graph, partial(declare, "shape", lambda value: (*value.shape[:-1], sum(value.shape[-1:]) + 1)))
-        for dtype in (I16, I8, I32, FP32, BOOL):
+        for dtype in (I32, I16, I8, FP32, BOOL):
             yield edited(graph, partial(declare, "dtype", lambda _, dtype=dtype: dtype))  # type: ignore[misc]
+    yield edited(graph, shape_operand)

@@ -62,6 +62,10 @@ def _on_data(variant: Variant, options: Options) -> Iterator[Recipe]:
         deep = (1, *[2] * (rank - 2), _DEEP) if "MATMUL" in definition.name or hasattr(definition, "weight") else None
         for end in ("low", "high"):
             yield recipe(end, data=end, shape=deep)
+        if source.is_float:  # everything that one result depends on has the same edge value
+            yield recipe(
+                "runs", data="runs", shape=fitted(definition, (3, len(values.edges(source)))), given={"axis": 0}
+            )
     for number in SETS if is_dot else ():
         for take in options.takes(1, 3):
             yield recipe(f"set{number}{take}", data=f"set{number}", elements=_LARGE if take else 2000)

@@ -1,4 +1,4 @@
-"""Positive tests of the operators that compute nothing themselves: constants, control flow and variables."""
+"""Positive tests that are small programs: of constants, control flow, variables, and what one operator cannot show."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -158,7 +158,7 @@ def _update_in_loop(p: Program) -> list[Value]:
         p.variable_write(state, p.changed(before, x))
         return [before]
 
-    return p.counted(3, [p.given()], body)
+    return [p.changed(p.counted(3, [p.given()], body)[0], p.variable_read(state))]
 
 
 def _largest(p: Program, bits: int, more: int) -> list[Value]:
@@ -166,6 +166,12 @@ def _largest(p: Program, bits: int, more: int) -> list[Value]:
     size, x = ((1 << bits) - 1) // p.dtype.storage.itemsize + more, p.given(p.data((4,)))
     whole = p.pad(x, [size - 5, 1], 1)
     return [p.slice(whole, [0], [3]), p.slice(whole, [size - 7], [7])]
+
+
+def _stays_finite(p: Program, target: DType) -> list[Value]:
+    """CAST's bound in ULPs lets infinity pass for these values, so a comparison judges them."""
+    x = p.given(values.short_of_overflow(p.dtype, target))
+    return [p.greater(np.inf, p.abs(p.cast(p.cast(x, target), p.dtype)))]
 
 
 def _scripts(operator: str, dtype: DType, options: Options) -> Iterator[tuple[str, Script, str]]:
@@ -177,6 +183,10 @@ def _scripts(operator: str, dtype: DType, options: Options) -> Iterator[tuple[st
         scripts |= {"sweep": partial(constant, kind="sweep")} if dtype.bits <= 16 else {}
     elif operator == "CONST_SHAPE":
         scripts = {f"rank{rank}": partial(shape_constant, rank=rank) for rank in (0, 1, LEVEL_8K.max_rank)}
+    elif operator == "CAST" and dtype.is_float and dtype.bits >= 16:
+        for source, target in (row.types for row in rows_of(OPERATORS[operator], options.version)):
+            if source is dtype and target.is_float and len(values.short_of_overflow(source, target)):
+                scripts[f"largest-{target}"] = partial(_stays_finite, target=target)
     elif operator == "COND_IF":
         for side, taken in ("then", True), ("else", False):
             scripts |= {f"{side}-rank{rank}": partial(branch, taken=taken, rank=rank) for rank in (0, 2)}
@@ -212,7 +222,7 @@ def carried_types(operator: str, version: Version) -> list[DType]:
     types = [row.types[0] for row in rows_of(OPERATORS[operator], version) if row.types and row.types[0] is not SHAPE]
     if OPERATORS[operator].attribute_fields and not types:
         return [row.types[0] for row in rows_of(OPERATORS["SELECT"], version)]
-    return [I32, FP32] if operator == "PAD" else types or [I8, FP32]
+    return [I32, FP32] if operator == "PAD" else list(dict.fromkeys(types)) or [I8, FP32]
 
 
 def recipes(operator: str, options: Options) -> Iterator[Recipe]:

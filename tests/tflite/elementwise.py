@@ -12,7 +12,7 @@ def broadcasting(m, rank=4):
 
 def sweep(m, dtype, quant=None, lowest=None):
     """An input with every code of a quantized type."""
-    data = m.random(dtype, m.shape(0) if m.flag() else [500])
+    data = m.random(dtype, [*m.shape(0, 3), 100])
     if dtype in QUANTIZED:
         data = np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1).reshape(2, -1, 4)
     if lowest is not None:
@@ -59,6 +59,7 @@ def pair(m, dtype, quants, nonzero=False, rank=4):
     if nonzero:
         zero = quants[1][1] if quants[1] else 0
         b = np.where(b == zero, zero + 1 if zero < 100 else zero - 1, b)
+        a = np.maximum(a, -np.iinfo(dtype).max) if a.dtype.kind == "i" else a  # C leaves lowest / -1 undefined
     return [m.input(dtype, a.shape, quants[0], a), m.operand(b, dtype, quants[1])]
 
 

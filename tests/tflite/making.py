@@ -124,3 +124,11 @@ class Model:
         builder = flatbuffers.Builder(1024)
         builder.Finish(self.model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
+
+    def has_type(self, dtype):
+        return any(tensor.type == type_number(dtype) for tensor in self.graph.tensors)
+
+    def tosa_inputs(self):
+        """The inputs as the converted graph declares them."""
+        parts = [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in self.inputs]
+        return [x.astype(np.int32) if x.dtype == np.int64 else x for x in parts]

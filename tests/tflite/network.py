@@ -102,7 +102,8 @@ def batch_matmul(m, name, dtype):
     a, b = [*a, *[rows, depth][:: 1 - 2 * adj_x]], [*b, *[depth, columns][:: 1 - 2 * adj_y]]
     b_type, out_type = m.pick(dtype, dtype, "int8"), m.pick(dtype, dtype, "int32" if dtype == "int8" else dtype)
     quant = m.quant(b_type, 2) if b_type == dtype else (0.01, 0)
-    b = b[-2:] if (dtype, b_type) == ("float32", "int8") else b
+    if (dtype, b_type) == ("float32", "int8"):  # with more batch axes, LiteRT takes some rows' scales for others'
+        a, b = a[-3:], b[-2:]
     inputs = [
         m.input(dtype, a, m.quant(dtype)),
         m.operand(m.random(b_type, b).clip(-127 if b_type != dtype else None), b_type, quant),

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import tosakit
+
 litert = pytest.importorskip("ai_edge_litert.interpreter")
 
 
@@ -42,3 +44,14 @@ def assert_agree(ours, theirs, tolerance, what):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * peak, err_msg=what)
     else:
         np.testing.assert_array_equal(ours, theirs, err_msg=what)
+
+
+def assert_converts(model, tolerance=0, what=""):
+    """Runs twice, for the sake of models with state."""
+    data = model.data()
+    ours, theirs = tosakit.Interpreter(data, engine="numpy"), LiteRT(data)
+    assert ours.graph.version.series == (1, 0) or any(value.dtype.name == "int64" for value in ours.outputs)
+    for _ in range(2):
+        for mine, other in zip(ours.run(model.tosa_inputs()).values(), theirs.run(model.inputs), strict=True):
+            assert_agree(mine, other, tolerance, what)
+    return ours.graph

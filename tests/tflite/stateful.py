@@ -22,9 +22,9 @@ def vector(m, dtype, size):
 
 
 @case("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM")
-def lstm(m, name, dtype):
+def lstm(m, name, dtype, batch=None):
     flavour, integer, time_major = flavour_of(m, dtype), dtype == "int8", m.flag()
-    batch, steps, depth, cells = m.size(1, 9), m.size(1, 4), m.size(2, 9), m.size(2, 40)
+    batch, steps, depth, cells = batch or m.size(1, 3), m.size(1, 4), m.size(2, 9), m.size(2, 40)
     coupled, peephole, projected, normed = m.flag(), m.flag(), m.flag(), not integer and m.flag()
     width = m.size(2, 9) if projected and not (integer and peephole) else cells
 
@@ -62,13 +62,9 @@ def rnn(m, name, dtype):
 
 
 @case("SVDF")
-def svdf(m, name, dtype):
-    flavour, integer, (batch, depth, units, memory), rank = (
-        flavour_of(m, dtype),
-        dtype == "int8",
-        m.shape(4, 4, 30),
-        m.size(1, 2),
-    )
+def svdf(m, name, dtype, batch=None):
+    flavour, integer = flavour_of(m, dtype), dtype == "int8"
+    batch, (depth, units, memory), rank = batch or m.size(1, 3), m.shape(3, 3, 30), m.size(1, 2)
     inputs = [m.input(dtype, [batch, depth], m.quant(dtype)), matrix(m, flavour, [units * rank, depth])]
     inputs += [matrix(m, flavour, [units * rank, memory], "int16" if integer else "int8"), vector(m, dtype, units)]
     state_type = "int16" if integer else dtype

@@ -7,13 +7,14 @@ import numpy as np
 
 from tosakit.errors import Unsupported
 from tosakit.layers import fixed_point, real
-from tosakit.layers.arithmetic import is_scaled, mul, plain
+from tosakit.layers.arithmetic import is_scaled, plain
 from tosakit.layers.fixed_point import high_product, shift_away
 from tosakit.layers.scaling import (
     Activation,
     activate,
     centred,
     multiplier_of,
+    product_ratio,
     ratio,
     requantize,
     rescale,
@@ -55,7 +56,8 @@ def prelu(x: Tensor, alpha: Tensor, out: Quant | None = None) -> Tensor:
     if x.dtype.is_float:
         return select(x >= 0, x, x * alpha)
     out = quantized(out or x.quant)
-    return select(centred(x) < 0, mul(x, alpha, out), requantize(x, out))
+    below = rescale(centred(x) * centred(alpha), product_ratio(x, alpha, out), out)
+    return select(centred(x) < 0, below, requantize(x, out))
 
 
 def _squashed(x: Tensor, out: Quant | None, is_tanh: bool) -> Tensor:

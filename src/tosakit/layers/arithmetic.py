@@ -14,6 +14,7 @@ from tosakit.layers.scaling import (
     activate,
     centred,
     multiplier_of,
+    product_ratio,
     requantize,
     rescale,
     round_away,
@@ -101,7 +102,7 @@ def mul(a: Tensor, b: Tensor, out: Quant | None = None, activation: Activation =
     if a.dtype is b.dtype is I16 and (a.zero or b.zero):
         raise Unsupported("a product of int16 tensors needs zero points of 0")
     product = a * b if a.dtype is b.dtype and not (a.zero or b.zero) else centred(a) * centred(b)
-    return activate(rescale(product, a.step * b.step / out.step, out, 1 << (a.dtype.bits + b.dtype.bits)), activation)
+    return activate(rescale(product, product_ratio(a, b, out), out, 1 << (a.dtype.bits + b.dtype.bits)), activation)
 
 
 def _whole_quotient(a: Tensor, b: Tensor) -> Tensor:
@@ -113,7 +114,7 @@ def div(a: Tensor, b: Tensor, out: Quant | None = None, activation: Activation =
     if not is_scaled(a):
         return activate(plain(real.quotient if a.dtype.is_float else _whole_quotient, a, b), activation)
     out = quantized(out)
-    multiplier, shift = multiplier_of(a.step / (b.step * out.step))
+    multiplier, shift = multiplier_of(float(a.step) / (float(b.step) * float(out.step)))
     top, bottom = centred(a), centred(b)
     top = select(bottom < 0, -top, top)
     inverse, zeros = fixed_point.reciprocal(abs(bottom))
@@ -131,7 +132,9 @@ def _floor_divmod(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def floor_div(a: Tensor, b: Tensor) -> Tensor:
-    return emit("FLOOR", real.quotient(a, b)) if a.dtype.is_float else plain(lambda *x: _floor_divmod(*x)[0], a, b)
+    if a.dtype.is_float:
+        return real.floor_quotient(a, b)
+    return plain(lambda *x: _floor_divmod(*x)[0], a, b)
 
 
 def floor_mod(a: Tensor, b: Tensor) -> Tensor:

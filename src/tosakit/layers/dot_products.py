@@ -11,7 +11,7 @@ from tosakit.layers import double_scaling, real
 from tosakit.layers.double_scaling import DIGIT_BITS, DIGIT_MASK, LARGEST_DIGIT
 from tosakit.layers.fixed_point import wrapping_sum
 from tosakit.layers.movement import broadcast_to, transpose
-from tosakit.layers.scaling import Activation, activate, centred, rescale
+from tosakit.layers.scaling import Activation, activate, centred, product_ratio, rescale
 from tosakit.layers.tensor import Quant, Tensor, clip, constant, emit, held, larger, one_of, quantized, select, smaller
 from tosakit.numerics.dtypes import FP16, FP32, I8, I16, I32, I48, Array, DType
 
@@ -181,6 +181,7 @@ def batch_matmul(
         a = broadcast_to(a, (*batch, *a.shape[-2:]))
         rows, asymmetric = a.size // a.shape[-1], dynamic == "asymmetric"
         return hybrid_sums(lambda a, b, _: _products(a, b), a, b, None, np.array([b.step]), asymmetric, rows)
-    kind, scale = quantized(out), float(a.step) * float(b.step)
+    kind = quantized(out)
+    scale = product_ratio(a, b, kind)
     b = centred(b).to(I16) if a.dtype is I16 and b.dtype is I8 else b
-    return _products(a, b, lambda sums: rescale(sums, scale / float(kind.step), kind, a.shape[-1] * 255 * 255))
+    return _products(a, b, lambda sums: rescale(sums, scale, kind, a.shape[-1] * 255 * 255))

@@ -21,7 +21,7 @@ from tosakit.layers.tensor import (
     shift_rounding,
     smaller,
 )
-from tosakit.numerics.dtypes import I8, I16, I32, Array
+from tosakit.numerics.dtypes import FP32, I8, I16, I32, Array
 
 
 def _total(x: Tensor, axis: int) -> Tensor:
@@ -51,12 +51,14 @@ def _exponentials(scale: float) -> tuple[Tensor, Tensor, Array, Array]:
 
 def softmax(x: Tensor, axis: int = -1, beta: float = 1.0, out: Quant | None = None) -> Tensor:
     """The quantized output has steps of 1/256 from the lowest code; or of 1/32768 from 0 for an int16 input."""
+    if x.dtype.is_float and x.dtype is not FP32:
+        return softmax(x.to(FP32), axis, beta).to(x.dtype)
     below = _below_peak(x, axis)
     if x.dtype.is_float:
         values = emit("EXP", below if beta == 1 else below * beta)
         return values * emit("RECIPROCAL", _total(values, axis))
     if x.dtype is I16:
-        return _softmax16(below, float(x.step * np.float32(beta)), axis).typed(_fixed_output(x, out, 2**-15, 0))
+        return _softmax16(below, float(x.step) * float(np.float32(beta)), axis).typed(_fixed_output(x, out, 2**-15, 0))
     out = _fixed_output(x, out, 1 / 256, I8.min)
     dtype = held_as(out)
     values = lookup(_exponentials(float(x.step) * float(np.float32(beta)))[1], -below)

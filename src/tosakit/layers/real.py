@@ -66,6 +66,15 @@ def round_half_even(x: Tensor) -> Tensor:
     return select(magnitude < _WHOLE, select(x < 0, -rounded, rounded), x)
 
 
+def floor_quotient(a: Tensor, b: Tensor) -> Tensor:
+    """The floor of the exact quotient, which may be below that of the rounded one."""
+    top, bottom = a.to(FP32), b.to(FP32)
+    whole = emit("FLOOR", quotient(top, bottom))
+    rest = _residual(top, whole, bottom)
+    over = select(bottom < 0, rest > 0, rest < 0) & (abs(whole) < 2 * _WHOLE)
+    return select(over, whole - 1, whole).to(a.dtype)
+
+
 def floor_modulo(a: Tensor, b: Tensor) -> Tensor:
     """The remainder with the sign of `b`. Each pass takes 22 bits off the quotient."""
     rest, divisor = abs(a.to(FP32)), abs(b.to(FP32))

@@ -12,7 +12,7 @@ from tosakit.layers.dot_products import fully_connected, largest_sum, row_sums
 from tosakit.layers.fixed_point import shift_away
 from tosakit.layers.movement import join, narrow
 from tosakit.layers.reduction import mean, reduce_sum
-from tosakit.layers.scaling import dequantize, rescale, saturate
+from tosakit.layers.scaling import dequantize, product_ratio, rescale, saturate
 from tosakit.layers.tables import power_of_two
 from tosakit.layers.tensor import Quant, Tensor, clip, emit, held, lookup, quantized, select
 from tosakit.numerics.dtypes import I8, I16, I32
@@ -137,7 +137,7 @@ def svdf(
     if x.dtype.is_float:
         newest = fully_connected(x, feature, dynamic=dynamic)
     else:
-        newest = rescale(row_sums(x, feature.typed(I8)), x.step * feature.step / state.step, I16)
+        newest = rescale(row_sums(x, feature.typed(I8)), product_ratio(x, feature, quantized(state.quant)), I16)
     kept = narrow(state.reshape(-1, filters, memory), 2, 1, memory - 1)
     history = join([kept, newest.reshape(-1, filters, 1)], 2).typed(state.dtype)
     products = history * (dequantize(time) if x.dtype.is_float else time)
@@ -147,5 +147,5 @@ def svdf(
     else:
         offset = 0 if bias is None else bias.reshape(-1, 1)
         result = fixed_point.wrapping_sum(products.reshape(-1, filters // rank, rank * memory), 2, offset)
-        result = rescale(result, state.step * time.step / quantized(out).step, quantized(out))
+        result = rescale(result, product_ratio(state, time, quantized(out)), quantized(out))
     return result.reshape(-1, filters // rank), history.reshape(*state.shape).typed(state.type)

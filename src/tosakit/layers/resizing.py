@@ -63,7 +63,7 @@ def _line(size: int, count: int, n: int, d: int, offset: int) -> Line:
     return Line(size, count, n // common, d // common, offset // common)
 
 
-def _exact_line(size: int, count: int, nearest: bool, centre: bool, aligned: bool) -> Line:
+def exact_line(size: int, count: int, nearest: bool, centre: bool, aligned: bool) -> Line:
     if aligned and count > 1:
         return _line(size, count, count - 1, size - 1, 0)
     offset = size - count if centre else -count if nearest and not aligned else 0
@@ -130,7 +130,7 @@ def resize(
     counts, policy = per_axis(size, 2, "size"), (mode == "nearest", sampling == "center", align_corners)
 
     def layer(x: Tensor) -> Tensor:
-        lines = [_exact_line(length, count, *policy) for length, count in zip(x.shape[1:], counts)]
+        lines = [exact_line(length, count, *policy) for length, count in zip(x.shape[1:], counts)]
         if mode == "nearest":
             return _nearest(x, lines, [line.nearest for line in lines])
         if border == "constant":
@@ -158,7 +158,7 @@ def litert_nearest(x: Tensor, size: Sizes, aligned: bool, half_pixel: bool) -> T
     for length, count in zip(x.shape[1:3], per_axis(size, 2, "size")):
         positions = _float_positions(length, count, aligned, half_pixel)
         picks.append(np.minimum(round_away(positions) if aligned else np.floor(positions), length - 1).astype(np.int32))
-        lines.append(_exact_line(length, count, True, half_pixel, aligned))
+        lines.append(exact_line(length, count, True, half_pixel, aligned))
     return _nearest(x, lines, picks)
 
 
@@ -169,7 +169,7 @@ def litert_bilinear(x: Tensor, size: Sizes, aligned: bool, half_pixel: bool) -> 
         steps = [(1024 * above + below // 2) // below for above, below in (_ratio(*pair, aligned) for pair in sizes)]
         lines = [_line(*pair, 1024, step, (step // 2 - 512) * half_pixel) for pair, step in zip(sizes, steps)]
         return _bilinear(x, lines) if x.dtype is I8 else _bilinear16(x, lines)
-    lines = [_exact_line(*pair, False, half_pixel, aligned) for pair in sizes]
+    lines = [exact_line(*pair, False, half_pixel, aligned) for pair in sizes]
     positions = [_float_positions(*pair, aligned, half_pixel) - 0.5 * half_pixel for pair in sizes]
     error = max(np.abs(line.numerators / line.n - found).max() for line, found in zip(lines, positions))
     unit = lines[0].n * lines[1].n

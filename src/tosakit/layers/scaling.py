@@ -121,6 +121,10 @@ def ratio(x: Tensor, out: Quant) -> float:
     return float(x.step) / float(out.step)
 
 
+def product_ratio(a: Tensor, b: Tensor, out: Quant) -> float:
+    return float(a.step) * float(b.step) / float(out.step)
+
+
 def requantize(x: Tensor, out: Quant) -> Tensor:
     scale = ratio(x, out)
     if scale == 1 and x.dtype is held_as(out) and x.zero == out.zero:

@@ -28,7 +28,7 @@ class Converter:
         self.names: dict[Value, str] = {}
         self.problems: dict[str, list[str]] = {}  # operator and reason, to the places
         self.variables: dict[object, layers.Variable] = {}
-        self.guards: list[Value] = []  # computed only for the REQUIRE that they may break
+        self.guards: list[Value] = []  # kept although nothing reads them
         self.initializing = False
         self._calls: list[int] = []
         self._count = 0
@@ -41,7 +41,8 @@ class Converter:
             try:
                 if min(shape, default=1) < 1 or len(shape) > LEVEL_8K.max_rank:
                     raise Unsupported(f"its shape is {list(shape)}")
-                inputs.append(layers.input(builder, "input", shape, info.kind))
+                inputs.append(x := layers.input(builder, "input", shape, info.kind))
+                self.guards.append(x.value(builder))  # its RESCALE is what marks a uint8 input in a file
             except Unsupported as error:
                 self._problem("an input", error)
                 inputs.append(None)

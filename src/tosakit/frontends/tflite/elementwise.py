@@ -8,7 +8,7 @@ import numpy as np
 
 from tosakit import layers
 from tosakit.errors import Unsupported
-from tosakit.frontends.tflite.rules import ANY, FLOAT, NUMBERS, QUANTIZED, WHOLE, Op, rule
+from tosakit.frontends.tflite.rules import ANY, FLOAT, FLOATS, NUMBERS, QUANTIZED, WHOLE, Op, rule
 from tosakit.layers import real
 from tosakit.layers.arithmetic import plain
 from tosakit.layers.fixed_point import shift_away
@@ -39,54 +39,55 @@ _scaled_rule("ELU", f"{FLOAT} int8", layers.elu, rounds=True)
 _scaled_rule("EXP", _SIGNED, layers.exp, rounds=True)
 _scaled_rule("HARD_SWISH", f"{FLOAT} int8 uint8", layers.hard_swish, rounds=True)
 _scaled_rule("LOG", _SIGNED, layers.log, rounds=True)
-_scaled_rule("LOGISTIC", _SCALED, layers.sigmoid, rounds=True)
+_scaled_rule("LOGISTIC", f"{_SCALED} float16", layers.sigmoid, rounds=True)
 _scaled_rule("PRELU", _SCALED, layers.prelu)
 _scaled_rule("RELU", _SCALED, layers.relu)
 _scaled_rule("RELU6", _SCALED, layers.relu, bounds="relu6")
-_scaled_rule("RELU_0_TO_1", _SCALED, layers.relu, bounds="relu_0_to_1")
-_scaled_rule("RELU_N1_TO_1", _SCALED, layers.relu, bounds="relu_n1_to_1")
+_scaled_rule("RELU_0_TO_1", f"{_SCALED} -int16", layers.relu, bounds="relu_0_to_1")
+_scaled_rule("RELU_N1_TO_1", f"{_SCALED} -int16", layers.relu, bounds="relu_n1_to_1")
 _scaled_rule("RSQRT", _SIGNED, layers.rsqrt)
 _scaled_rule("SQRT", _SIGNED, layers.sqrt)
 _scaled_rule("SQUARED_DIFFERENCE", f"{FLOAT} int8 int32", layers.squared_difference)
-_scaled_rule("TANH", _SCALED, layers.tanh, rounds=True)
-rule("GELU", _SCALED, rounds=True)(lambda op, x: layers.gelu(x, op.out, op.options["approximate"]))
+_scaled_rule("TANH", f"{_SCALED} float16", layers.tanh, rounds=True)
+rule("GELU", f"{_SCALED} float16", rounds=True)(lambda op, x: layers.gelu(x, op.out, op.options["approximate"]))
 rule("LEAKY_RELU", _SCALED)(lambda op, x: layers.leaky_relu(x, op.options["alpha"], op.out))
 
 _plain_rule("ADD_N", f"{FLOAT} int32", lambda first, *others: sum(others, first))
-_plain_rule("ATAN2", FLOAT, real.atan2, rounds=True)
+_plain_rule("ATAN2", FLOATS, real.atan2, rounds=True)
 _plain_rule("BITWISE_XOR", f"{QUANTIZED} int32", lambda a, b: plain(operator.xor, a, b))
 _plain_rule("CEIL", FLOAT, _tosa("CEIL"))
-_plain_rule("COS", FLOAT, _tosa("COS"), rounds=True)
-_plain_rule("FLOOR", FLOAT, _tosa("FLOOR"))
-_plain_rule("FLOOR_DIV", f"{_SIGNED} {WHOLE}", layers.floor_div)
+_plain_rule("COS", FLOATS, _tosa("COS"), rounds=True)
+_plain_rule("FLOOR", FLOATS, _tosa("FLOOR"))
+_plain_rule("FLOOR_DIV", f"{_SIGNED} int32", layers.floor_div)
 _plain_rule("FLOOR_MOD", f"{_SIGNED} {WHOLE}", layers.floor_mod, note="float quotients below 2^60")
 _plain_rule("LOGICAL_AND", "bool", operator.and_)
 _plain_rule("LOGICAL_NOT", "bool", operator.invert)
 _plain_rule("LOGICAL_OR", "bool", operator.or_)
-_plain_rule("MAXIMUM", NUMBERS, layers.maximum)
-_plain_rule("MINIMUM", NUMBERS, layers.minimum)
-_plain_rule("NEG", f"{_SIGNED} {WHOLE}", layers.negate)
+_plain_rule("MAXIMUM", f"{NUMBERS} float16", layers.maximum)
+_plain_rule("MINIMUM", f"{NUMBERS} float16", layers.minimum)
+_plain_rule("NEG", f"{_SIGNED} {WHOLE} float16", layers.negate)
 _plain_rule("POW", f"{FLOAT} int32", layers.power, rounds=True)
 _plain_rule(
     "RIGHT_SHIFT", f"{QUANTIZED} int32", lambda *xs: plain(lambda a, b: a >> clip(b, 0, xs[0].dtype.bits - 1), *xs)
 )
-_plain_rule("ROUND", FLOAT, real.round_half_even)
+_plain_rule("ROUND", FLOATS, real.round_half_even)
 _plain_rule("SIGN", f"{FLOAT} int32", layers.sign)
-_plain_rule("SIN", FLOAT, _tosa("SIN"), rounds=True)
+_plain_rule("SIN", FLOATS, _tosa("SIN"), rounds=True)
 _plain_rule("SQUARE", FLOAT, lambda x: x * x)
 
 _RELATIONS = {"EQUAL": "==", "NOT_EQUAL": "!=", "LESS": "<", "LESS_EQUAL": "<=", "GREATER": ">", "GREATER_EQUAL": ">="}
 
 
 @rule("EQUAL NOT_EQUAL", ANY)
-@rule("LESS LESS_EQUAL GREATER GREATER_EQUAL", NUMBERS, note="int16 codes are compared without their scales")
+@rule("LESS LESS_EQUAL GREATER GREATER_EQUAL", f"{ANY} -bool", note="int16 codes are compared without their scales")
 def _compare(op: Op, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype is I16 and op.source.name not in ("EQUAL", "NOT_EQUAL"):
         a, b = a.typed(I16), b.typed(I16)
     return layers.compare(a, _RELATIONS[op.source.name], b)
 
 
-@rule("ADD SUB", NUMBERS)
+@rule("ADD", f"{ANY} -bool")
+@rule("SUB", NUMBERS)
 def _linear(op: Op, a: Tensor, b: Tensor) -> Tensor:
     adds = op.source.name == "ADD"
     if a.dtype is I16 and op.out and op.options["power_of_two"]:
@@ -97,7 +98,7 @@ def _linear(op: Op, a: Tensor, b: Tensor) -> Tensor:
     return (layers.add if adds else layers.sub)(a, b, op.out, op.activation)
 
 
-@rule("MUL", NUMBERS)
+@rule("MUL", f"{ANY} -bool")
 def _mul(op: Op, a: Tensor, b: Tensor) -> Tensor:
     if op.source.outputs[0].type == "int64":  # held in int32: with a shift, MUL reports what it would otherwise wrap
         return activate(multiply(a, b + b, 1), op.activation)
@@ -106,7 +107,10 @@ def _mul(op: Op, a: Tensor, b: Tensor) -> Tensor:
     return layers.mul(a, b, op.out, op.activation)
 
 
-rule("DIV", f"{_SCALED} int32")(lambda op, a, b: layers.div(a, b, op.out, op.activation))
+@rule("DIV", f"{_SCALED} int32")
+def _div(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    finite = (-FP32.normal_max, FP32.normal_max) if a.dtype is FP32 else None  # LiteRT's result for a divisor of 0
+    return layers.div(a, b, op.out, op.activation or finite)
 
 
 @rule("SELECT SELECT_V2", ANY, typed=1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tosakit import layers
 from tosakit.errors import Unsupported
-from tosakit.frontends.tflite.rules import ANY, FLOAT, NUMBERS, QUANTIZED, WHOLE, Op, ints, one_int, rule
+from tosakit.frontends.tflite.rules import FLOAT, NUMBERS, QUANTIZED, WHOLE, Op, ints, one_int, rule
 from tosakit.layers import real, resizing
 from tosakit.layers.movement import join, narrow
 from tosakit.layers.scaling import activate
@@ -15,6 +15,7 @@ from tosakit.layers.tensor import Quant, Tensor, emit_all, held, quantized
 from tosakit.numerics.dtypes import BOOL, I8, I16, I32, I48
 
 _SCALED = f"{FLOAT} {QUANTIZED}"
+_ORDERED = "float32 int8 uint8 int32 bool"
 _HYBRID = "hybrid too"
 
 
@@ -91,7 +92,7 @@ def _pool(op: Op, x: Tensor) -> Tensor:
     return layer(x.typed(op.source.outputs[0].kind), *window, activation=op.activation)
 
 
-@rule("RESIZE_NEAREST_NEIGHBOR", _SCALED)
+@rule("RESIZE_NEAREST_NEIGHBOR", f"{_SCALED} float16")
 @rule("RESIZE_BILINEAR", _SCALED, rounds=True)
 def _resize(op: Op, x: Tensor, size: Tensor) -> Tensor:
     bilinear, sampling = op.source.name == "RESIZE_BILINEAR", (op.options["align_corners"], op.options["half_pixel"])
@@ -102,7 +103,7 @@ def _resize(op: Op, x: Tensor, size: Tensor) -> Tensor:
     )
 
 
-rule("SOFTMAX", _SCALED, rounds=True)(lambda op, x: layers.softmax(x, -1, op.options["beta"], op.out))
+rule("SOFTMAX", f"{_SCALED} float16", rounds=True)(lambda op, x: layers.softmax(x, -1, op.options["beta"], op.out))
 rule("LOG_SOFTMAX", f"{FLOAT} int8 uint8", rounds=True)(lambda op, x: layers.log_softmax(x, -1, op.out))
 rule("L2_NORMALIZATION", f"{FLOAT} int8 uint8", rounds=True)(lambda op, x: layers.l2_normalize(x, -1, op.out))
 
@@ -120,8 +121,8 @@ _reduction("REDUCE_MAX", NUMBERS, layers.reduce_max)
 _reduction("REDUCE_MIN", NUMBERS, layers.reduce_min)
 _reduction("REDUCE_ALL", "bool", layers.reduce_all)
 _reduction("REDUCE_ANY", "bool", layers.reduce_any)
-rule("ARG_MAX", ANY)(lambda op, x, axis: layers.argmax(x, one_int(axis)))
-rule("ARG_MIN", ANY)(lambda op, x, axis: layers.argmin(x, one_int(axis)))
+rule("ARG_MAX", _ORDERED)(lambda op, x, axis: layers.argmax(x, one_int(axis)))
+rule("ARG_MIN", _ORDERED)(lambda op, x, axis: layers.argmin(x, one_int(axis)))
 
 
 @rule("CUMSUM", f"{FLOAT} {WHOLE}", rounds=True)

@@ -13,11 +13,12 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-FLOAT = "float32 float16"
+FLOAT = "float32"
+FLOATS = "float32 float16"
 QUANTIZED = "int8 uint8 int16"
 WHOLE = "int32 int64"
 NUMBERS = f"{FLOAT} {QUANTIZED} {WHOLE}"
-ANY = f"{NUMBERS} bool"
+ANY = f"{NUMBERS} float16 bool"
 
 
 class Op:
@@ -74,8 +75,11 @@ RULES: dict[str, Rule] = {}
 def rule(
     names: str, types: str, typed: int = 0, rounds: bool = False, note: str = ""
 ) -> Callable[[Function], Function]:
+    """`types` are those that LiteRT's kernel takes. A name after a minus is taken off the list."""
+    listed = [kind for kind in types.split() if kind[0] != "-" and f"-{kind}" not in types.split()]
+
     def register(lower: Function) -> Function:
-        RULES.update(dict.fromkeys(names.split(), Rule(lower, types.split(), typed, rounds, note)))
+        RULES.update(dict.fromkeys(names.split(), Rule(lower, listed, typed, rounds, note)))
         return lower
 
     return register
@@ -104,6 +108,11 @@ def table() -> str:
     for name, (_, types, _, rounds, note) in sorted(RULES.items()):
         integers = "exact" if any("int" in kind or kind == "bool" for kind in types) else ""
         floats = ("to rounding" if rounds else "exact") if {"float32", "float16", "complex64"} & set(types) else ""
-        listed = "any" if set(ANY.split()) <= set(types) else ", ".join(types)
+        lacking = [kind for kind in ANY.split() if kind not in types]
+        listed = ", ".join(types)
+        if len(lacking) <= 3:
+            listed = ("all but " + ", ".join(lacking) if lacking else "all") + ", and complex64" * (
+                "complex64" in types
+            )
         lines.append(f"| {name} | {listed} | {integers} | {floats} | {note} |")
     return "\n".join(lines)

@@ -44,30 +44,32 @@ rule("TRANSPOSE", ANY)(lambda op, x, perms: layers.transpose(x, ints(perms)))
 rule("REVERSE_V2", ANY)(lambda op, x, axes: layers.reverse(x, ints(axes)))
 rule("TILE", ANY)(lambda op, x, multiples: layers.tile(x, ints(multiples)))
 rule("BROADCAST_TO", ANY)(lambda op, x, shape: layers.broadcast_to(x, op.output_shape(shape)))
-rule("SPLIT", ANY, typed=1)(lambda op, axis, x: layers.split(x, len(op.source.outputs), one_int(axis)))
-rule("SPLIT_V", ANY)(lambda op, x, sizes, axis: layers.split(x, ints(sizes), one_int(axis)))
-rule("PACK", ANY)(
+rule("SPLIT", f"{ANY} -bool -float16", typed=1)(
+    lambda op, axis, x: layers.split(x, len(op.source.outputs), one_int(axis))
+)
+rule("SPLIT_V", f"{ANY} -bool -float16")(lambda op, x, sizes, axis: layers.split(x, ints(sizes), one_int(axis)))
+rule("PACK", f"{ANY} -bool -float16")(
     lambda op, *parts: join([layers.expand_dims(x, op.options["axis"]) for x in parts], op.options["axis"])
 )
 rule("MIRROR_PAD", ANY)(lambda op, x, sizes: layers.pad(x, pairs(sizes), mode=op.options["mode"] or "reflect"))
-rule("SPACE_TO_DEPTH", ANY)(lambda op, x: layers.space_to_depth(x, op.options["block"]))
-rule("DEPTH_TO_SPACE", ANY)(lambda op, x: layers.depth_to_space(x, op.options["block"]))
+rule("SPACE_TO_DEPTH", f"{ANY} -int16 -bool -float16")(lambda op, x: layers.space_to_depth(x, op.options["block"]))
+rule("DEPTH_TO_SPACE", f"{ANY} -int16 -bool -float16")(lambda op, x: layers.depth_to_space(x, op.options["block"]))
 rule("BATCH_TO_SPACE_ND", ANY)(lambda op, x, block, crops: layers.batch_to_space(x, ints(block), pairs(crops)))
 rule("GATHER", ANY)(lambda op, x, indices: layers.gather(x, indices, op.options["axis"], op.options["batch_dims"]))
 rule("GATHER_ND", ANY)(lambda op, x, indices: layers.gather_nd(x, indices))
-rule("SCATTER_ND", ANY, typed=1)(
+rule("SCATTER_ND", f"{ANY} -int16 -float16", typed=1)(
     lambda op, indices, updates, shape: layers.scatter_nd(indices, updates, op.output_shape(shape))
 )
 rule("DYNAMIC_UPDATE_SLICE", ANY)(lambda op, x, update, start: indexing.dynamic_update(x, update, start))
 rule("DENSIFY", "float32 float16 int8")(lambda op, x: x)
 rule("FILL", ANY, typed=1)(lambda op, shape, value: layers.broadcast_to(value.reshape(), op.output_shape(shape)))
-rule("ZEROS_LIKE", ANY)(lambda op, x: layers.broadcast_to(layers.constant(0, x.type), x.shape))
+rule("ZEROS_LIKE", f"float32 {WHOLE}")(lambda op, x: layers.broadcast_to(layers.constant(0, x.type), x.shape))
 rule("SHAPE", ANY)(lambda op, x: held(np.array(x.shape, np.int64), I32))
 rule("RANK", ANY)(lambda op, x: held(x.rank, I32))
 rule("BROADCAST_ARGS", WHOLE)(lambda op, a, b: held(np.array(np.broadcast_shapes(ints(a), ints(b)), np.int64), I32))
 
 
-@rule("UNPACK", ANY)
+@rule("UNPACK", f"{ANY} -int64")
 def _unpack(op: Op, x: Tensor) -> list[Tensor]:
     if x.shape[op.options["axis"]] != len(op.source.outputs):
         raise Unsupported(f"it has {len(op.source.outputs)} outputs for an axis of {x.shape[op.options['axis']]}")
@@ -135,12 +137,12 @@ def _embedding_lookup(op: Op, indices: Tensor, table: Tensor) -> Tensor:
     return rows * layers.gather(scales, indices).reshape(-1, *[1] * (table.rank - 1))
 
 
-@rule("ONE_HOT", ANY, typed=2)
+@rule("ONE_HOT", f"{ANY} -int16 -float16", typed=2)
 def _one_hot(op: Op, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor) -> Tensor:
     return layers.one_hot(indices, one_int(depth), on, off, op.options["axis"])
 
 
-@rule("SPARSE_TO_DENSE", ANY, typed=2)
+@rule("SPARSE_TO_DENSE", f"{ANY} -int16 -bool -float16", typed=2)
 def _sparse_to_dense(op: Op, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor) -> Tensor:
     indices = indices.reshape(-1, shape.size)
     return layers.scatter_nd(indices, layers.broadcast_to(values, indices.shape[:1]), op.output_shape(shape), default)

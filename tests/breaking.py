@@ -14,7 +14,8 @@ from tosakit.ops.checking import Abandon, Check
 from tosakit.target import LEVEL_NONE, Version
 
 ERROR, UNPREDICTABLE = tosakit.Status.ERROR, tosakit.Status.UNPREDICTABLE
-V1_0 = Version(1, 0, 2)
+V1_0, V1_1 = Version(1, 0, 2), Version(1, 1, 0, True)
+OPERATORS_OF_1_0 = {op: definition for op, definition in OPERATORS.items() if definition.since == (1, 0)}
 
 CONVOLUTIONS = ["CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D"]
 POOLS = ["AVG_POOL2D", "MAX_POOL2D"]
@@ -22,6 +23,8 @@ POOLS = ["AVG_POOL2D", "MAX_POOL2D"]
 _STEP = {"stride": [1, 1], "dilation": [1, 1], "pad": [0] * 4, "out_pad": [0] * 4}
 _CONV = {"input": (1, 4, 4, 2), "weight": (3, 2, 2, 2), "bias": (1,), **_STEP}
 _POOL = {"input": (1, 4, 4, 2), "kernel": [2, 2], **_STEP}
+_ROWS = {"values": (1, 4, 2), "indices": (1, 3), "row_count": [2]}
+_SHAPES = {"input": [2, 3], "input1": [2, 3], "input2": [2, 3], "start": [0], "size": [1]}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "CONV2D": _CONV,
     "DEPTHWISE_CONV2D": _CONV | {"weight": (2, 2, 2, 3)},
@@ -37,6 +40,20 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "SCATTER": {"values_in": (1, 4, 2), "indices": (1, 3), "input": (1, 3, 2)},
     "RESIZE": {"input": (1, 3, 3, 1), "scale": [1] * 4, "offset": [0, 0], "border": [0, 0], "mode": "NEAREST"},
     "RESCALE": {"multiplier": [1 << 30], "shift": [30], "scale32": True, "rounding_mode": "SINGLE_ROUND"},
+    "AVG_POOL2D_ADAPTIVE": _POOL,
+    "MAX_POOL2D_ADAPTIVE": _POOL,
+    "MATMUL_T": {"a": (1, 2, 3), "b": (1, 4, 3)},
+    "ROW_GATHER": _ROWS,
+    "ROW_GATHER_BLOCK_SCALED": _ROWS | {"block_size": 1},
+    "RESHAPE_BLOCK_SCALED": {"new_value_shape": [6], "block_size": 1},
+    "CAST_TO_BLOCK_SCALED": {"input_data": (2, 32), "block_size": 32},
+    "CAST_FROM_BLOCK_SCALED": {"input_data": (2, 32), "input_scale": (2, 1), "block_size": 32},
+    "MATMUL_T_BLOCK_SCALED": {"a_data": (2, 3, 32), "a_scale": (2, 3, 1), "b_data": (2, 4, 32), "b_scale": (2, 4, 1)}
+    | {"block_size": 32},
+    "CONV2D_BLOCK_SCALED": {"input_data": (1, 4, 4, 32), "input_scale": (1, 4, 4, 1), "bias": (1,), **_STEP}
+    | {"weight_data": (3, 2, 2, 32), "weight_scale": (3, 2, 2, 1), "block_size": 32},
+    **{op: _SHAPES for op in OPERATORS if op.endswith("_SHAPE") and op != "CONST_SHAPE"},
+    "CONCAT_SHAPE": {"input": [[2, 3], [4]]},
     "CLAMP": {"min_val": 0, "max_val": 1},
     "TABLE": {"table": [0] * 256},
     "COND_IF": {"condition": (), "then_graph": "same", "else_graph": "same"},
@@ -77,7 +94,7 @@ def returning(name, values, result):
     return made
 
 
-def single(op, types=None, like=(2, 3), version=V1_0, **changes):
+def single(op, types=None, like=(2, 3), version=None, **changes):
     """A graph of one operator, valid but for `changes` to its operands and attributes.
 
     `types` names a row of the type table. Operands of free rank have the shape `like`. For an operand, a tuple is
@@ -85,7 +102,8 @@ def single(op, types=None, like=(2, 3), version=V1_0, **changes):
     tensors takes a list of those. Tensors are named after their operands. Outputs are inferred unless given.
     """
     definition = OPERATORS[op]
-    first = next(row for row in definition.types if row.since == (1, 0)).types
+    version = version or (V1_0 if op in OPERATORS_OF_1_0 else V1_1)
+    first = next(row for row in definition.types if row.since == definition.since).types
     columns = dict(zip(definition.columns.split(), map(dtype_named, types.split()) if types else first))
     rank = len(like)
     given = {"padding": [0] * 2 * rank, "shape": list(like), "start": [0] * rank, "size": list(like)}
@@ -94,6 +112,7 @@ def single(op, types=None, like=(2, 3), version=V1_0, **changes):
 
     def operands(field, default):
         dtype = columns.get(field.type, field.type) or (I32 if field.name == "multiplier" else FP32)
+        dtype = FP32 if isinstance(field, fields.ZeroPoint) and dtype.element else dtype
         specs = given.get(field.name, [default]) if field.many else [given.get(field.name, default)]
         for index, spec in enumerate(specs):
             name = f"{field.name}{index}" if field.many else field.name
@@ -101,7 +120,9 @@ def single(op, types=None, like=(2, 3), version=V1_0, **changes):
             yield spec if isinstance(spec, Value) else make(name, spec, dtype)
 
     inputs = [v for field in definition.input_fields for v in operands(field, [0] if field.constant else like)]
-    stored = {"CONST": np.zeros(like) if op == "CONST" else None, "CONST_SHAPE": [1, 2]}.get(op, like)
+    stored = {"CONST": np.zeros(like) if op == "CONST" else None, "CONST_SHAPE": [1, 2]}.get(
+        op, (1,) if definition.folded else like
+    )
     outputs = [v for field in definition.output_fields for v in operands(field, stored)]
     attributes = {field.name: given[field.name] for field in definition.attribute_fields if field.name in given}
     for field in definition.attribute_fields:
@@ -128,9 +149,15 @@ def single(op, types=None, like=(2, 3), version=V1_0, **changes):
     return graph
 
 
+def _gives_shape(node, value):
+    return value.dtype is SHAPE or value.name == "row_count" or node.op == "SLICE_SHAPE"
+
+
 def _inferred(node, inputs, outputs, version):
     check = Check(version, LEVEL_NONE, {}, {})
-    check.constants = {value: value.stored() for value in inputs if value.dtype is SHAPE and value.data is not None}
+    check.constants = {
+        value: value.stored() for value in inputs if _gives_shape(node, value) and value.data is not None
+    }
     try:
         return OPERATORS[node.op](node, inputs, outputs).derive(check)
     except Abandon:

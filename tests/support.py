@@ -30,6 +30,10 @@ def _compare(actual, expected, prefix):
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.dtype == expected.dtype, f"{prefix}the type is {actual.dtype}; expected {expected.dtype}"
     assert actual.shape == expected.shape, f"{prefix}the shape is {actual.shape}; expected {expected.shape}"
+    if actual.dtype.names:  # block-scaled
+        for name in actual.dtype.names:
+            _compare(actual[name], expected[name], f"{prefix}{name}s: ")
+        return
     bits = f"u{actual.itemsize}"
     same = actual.view(bits) == expected.view(bits)
     if is_float(actual):

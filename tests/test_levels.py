@@ -7,6 +7,7 @@ import pytest
 from breaking import (
     CONVOLUTIONS,
     ERROR,
+    OPERATORS_OF_1_0,
     POOLS,
     UNPREDICTABLE,
     block,
@@ -23,7 +24,6 @@ from breaking import (
 
 import tosakit
 from tosakit.graph import Node
-from tosakit.ops import OPERATORS
 
 LIMITS = {
     "rank": {"8k": 6, "none": 32},
@@ -95,7 +95,11 @@ def resize(axis, n, d=1):
 
 BOUNDED = [
     *((f"{op}.level-{limit}", make) for op in CONVOLUTIONS + POOLS for limit, make in window_limits(op)),
-    *(("graph.level-rank", lambda n, op=op: single(op, like=(1,) * n)) for op in OPERATORS if op not in FIXED_RANK),
+    *(
+        ("graph.level-rank", lambda n, op=op: single(op, like=(1,) * n))
+        for op in OPERATORS_OF_1_0
+        if op not in FIXED_RANK
+    ),
     ("graph.level-rank", lambda n: single("RESHAPE", input1=(1,), shape=[1] * n)),
     ("graph.level-rank", lambda n: single("RESHAPE", input1=(1,) * n, shape=[1])),
     ("graph.level-rank", lambda n: single("COND_IF", condition=(1,) * n)),

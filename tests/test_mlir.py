@@ -292,7 +292,7 @@ def unary(line, kind=INT):
         (unary("tosa.clamp %x min_val(0 : i8) max_val(300)", "tensor<i8>"), "int8 cannot hold 300"),
         (unary("tosa.clamp %x min_val(0) max_val(200)", "tensor<ui8>"), "is unsigned"),
         (unary("tosa.abs %x", "tensor<f64>"), "type f64"),
-        (unary("tosa.abs %x", "tensor<*xf32>"), "without a rank"),
+        (unary("tosa.abs %x", "f32"), "expected a tensor"),
         (constant("dense_resource<__elided__>", "tensor<9xi8>"), "elided"),
         (constant('opaque<"elided_large_const", "0xDEADBEEF">', "tensor<9xi8>"), "elided"),
         (constant("dense_resource<gone>", "tensor<9xi8>"), "resource 'gone' is not in the file"),

@@ -11,28 +11,34 @@ import numpy as np
 import oracle
 import pytest
 from cases import CUSTOM_NAMES, ROWS, Draw, random_case, row_id, seeded
-from oracle.numbers import FLOATS, every_value, nearest
+from oracle.numbers import FLOATS, SCALED, every_value, nearest
 from support import assert_same_bits
 
 import tosakit
-from tosakit.numerics.dtypes import BF16, FP16, FP32, I8, I16, I32
+from tosakit.numerics.dtypes import BF16, FP16, FP32, I8, I16, I32, I64
 from tosakit.ops import OPERATORS
 
 SEEDS = int(os.environ.get("TOSAKIT_TEST_SEEDS", "12"))
 ARRAY_TYPES = {
     "bool": np.bool_, "int4": np.int8, "int8": np.int8, "int16": np.int16, "int32": np.int32, "int48": np.int64,
     "int64": np.int64, "fp8e4m3": ml_dtypes.float8_e4m3fn, "fp8e5m2": ml_dtypes.float8_e5m2, "fp16": np.float16,
-    "bf16": ml_dtypes.bfloat16, "fp32": np.float32,
+    "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "fp4e2m1": ml_dtypes.float4_e2m1fn, "mxint8": np.uint8,
+    "fp6e2m3": ml_dtypes.float6_e2m3fn, "fp6e3m2": ml_dtypes.float6_e3m2fn, "fp8ue8m0": ml_dtypes.float8_e8m0fnu,
 }  # fmt: skip
 UNPREDICTABLE = "unpredictable"
 
 
+def scalars(array, dtype):
+    if dtype.startswith(SCALED):
+        return list(zip(scalars(array["value"], dtype.removeprefix(SCALED)), scalars(array["scale"], "fp8ue8m0")))
+    if dtype == "mxint8":
+        return (array.view(np.int8) / 64).ravel().tolist()
+    return (array.astype(float) if dtype in (*FLOATS, "fp8ue8m0") else array).ravel().tolist()
+
+
 def oracle_results(case, runs):
     types = {value.name: str(value.dtype) for value in case.graph.main.values}
-    inputs = {
-        name: oracle.Tensor(types[name], x.shape, (x.astype(float) if types[name] in FLOATS else x).ravel().tolist())
-        for name, x in case.inputs.items()
-    }
+    inputs = {name: oracle.Tensor(types[name], x.shape, scalars(x, types[name])) for name, x in case.inputs.items()}
     machine = oracle.Machine(case.graph, {CUSTOM_NAMES: lambda tensors, positions: [tensors[i] for i in positions]})
     try:
         return [machine.run(inputs) for _ in range(runs)]
@@ -49,6 +55,10 @@ def tosakit_results(graph, inputs, runs):
 
 
 def assert_matches(actual, expected):
+    if expected.dtype.startswith(SCALED) or expected.dtype == "mxint8":
+        assert actual.shape == expected.shape
+        assert str(scalars(actual, expected.dtype)) == str(expected.values)
+        return
     if expected.slack is None:
         assert_same_bits(actual, np.array(expected.values, ARRAY_TYPES[expected.dtype]).reshape(expected.shape))
         return
@@ -90,13 +100,14 @@ def compare_seeds(op, row, seeds, **options):
 @pytest.mark.parametrize(("op", "row"), ROWS, ids=[row_id(*pair) for pair in ROWS])
 def test_predictable_cases(op, row):
     # Operators with few rows get more cases for each.
-    assert all(compare_seeds(op, row, range(max(SEEDS, 4 * SEEDS // len(OPERATORS[op].types))), risk=0))
+    least = SEEDS if row.since == (1, 0) else SEEDS // 4
+    assert all(compare_seeds(op, row, range(max(least, 4 * least // len(OPERATORS[op].types))), risk=0))
 
 
 def can_trip(op, row):
     """Whether a small case of this row can fail a REQUIRE."""
     if op in ("ABS", "ADD", "NEGATE", "REDUCE_SUM", "SUB"):
-        return row.types[0] is I32
+        return row.types[0] in (I32, I64)
     if op == "CAST":
         return row.types[0].is_float and row.types[1].is_int
     if op == "TABLE":
@@ -104,7 +115,7 @@ def can_trip(op, row):
     if "CONV" in op:
         return row.types[0].is_int
     always = "COND_IF", "GATHER", "INTDIV", "MUL", "POW", "RESCALE", "SCATTER", "WHILE_LOOP"
-    return op in always or op.endswith("SHIFT") or op.startswith("VARIABLE")
+    return op in always or op.endswith("SHIFT") or op.startswith(("VARIABLE", "ROW_GATHER"))
 
 
 @pytest.mark.parametrize(("op", "row"), [pytest.param(*pair, id=row_id(*pair)) for pair in ROWS if can_trip(*pair)])
@@ -119,7 +130,7 @@ def test_larger_tensors(op):
         assert all(compare_seeds(op, OPERATORS[op].types[index], ["larger"], scale=10, risk=0))
 
 
-@pytest.mark.parametrize("op", sorted(OPERATORS))
+@pytest.mark.parametrize("op", sorted(op for op in OPERATORS if op == "CONST_SHAPE" or not op.endswith("_SHAPE")))
 def test_scale_gives_big_valid_cases(op):
     cases = [random_case(op, OPERATORS[op].types[0], seeded(op, seed), scale=200, risk=0) for seed in range(4)]
     assert all(tosakit_results(*case, runs=1) is not UNPREDICTABLE for case in cases)
@@ -207,7 +218,7 @@ def test_functions_of_every_16_bit_float(op, dtype):
     assert_matches(actual, oracle.Tensor(str(dtype), actual.shape, values))
 
 
-def test_the_oracle_knows_all_75_operators():
+def test_the_oracle_knows_every_operator():
     in_machine = {
         "CONST",
         "CONST_SHAPE",
@@ -219,7 +230,7 @@ def test_the_oracle_knows_all_75_operators():
         "VARIABLE_WRITE",
     }
     assert set(oracle.OPERATORS) | in_machine == set(OPERATORS)
-    assert len(OPERATORS) == 75
+    assert len(OPERATORS) == 101
 
 
 def test_the_oracle_imports_only_the_standard_library():

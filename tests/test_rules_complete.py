@@ -10,6 +10,7 @@ import test_levels
 import test_rules
 import test_rules_data
 import test_rules_declared
+import test_rules_draft
 import test_structure
 
 import tosakit
@@ -20,7 +21,7 @@ SOURCE = Path(tosakit.__file__).parent
 PAGE = (Path(__file__).parents[1] / "docs" / "rules.md").read_text(encoding="utf-8")
 TRIPPED = {
     rule
-    for module in (test_levels, test_rules, test_rules_data, test_rules_declared, test_structure)
+    for module in (test_levels, test_rules, test_rules_data, test_rules_declared, test_rules_draft, test_structure)
     for rule in module.TRIPPED
 }
 
@@ -51,7 +52,7 @@ def rules_in(tree):
 
 def source_rules():
     """Pairs of an id and the class or function that reports it."""
-    paths = [SOURCE / "checker.py", SOURCE / "builder.py", *SOURCE.glob("ops/*.py"), *SOURCE.glob("numerics/*.py")]
+    paths = [SOURCE / "checker.py", SOURCE / "builder/core.py", *SOURCE.glob("ops/*.py"), *SOURCE.glob("numerics/*.py")]
     trees = [ast.parse(path.read_text(encoding="utf-8")) for path in paths]
     return sorted(
         {(rule, getattr(part, "name", "")) for tree in trees for part in tree.body for rule in rules_in(part)}

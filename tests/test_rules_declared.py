@@ -4,12 +4,14 @@ import random
 
 import numpy as np
 import pytest
-from breaking import ERROR, constant, found, ids, single, subject, tensor, value_named
+from breaking import ERROR, OPERATORS_OF_1_0, V1_1, constant, found, ids, single, subject, tensor, value_named
 
 import tosakit
 from tosakit.graph import Node
-from tosakit.numerics.dtypes import DTYPES, I8, I64, SHAPE
+from tosakit.numerics.dtypes import BLOCK_SCALED, DTYPES, I4, I8, I64, SHAPE
 from tosakit.ops import OPERATORS, fields
+
+BROADCAST = {("MATMUL_T", "a"), ("MATMUL_T", "b")}  # their ranks and batches are free
 
 
 def more(op, side):
@@ -65,13 +67,13 @@ def operand_faults(op, definition):
             yield f"{side}-count", fewer, side + "s"
     for field in definition.input_fields + definition.output_fields:
         name = field.name + "0" * field.many
-        yield "types", retyped, name, I64 if field.type else SHAPE
-        if field.dims and field.type is not SHAPE:
+        yield "types", retyped, name, (I64 if op in OPERATORS_OF_1_0 else I4) if field.type else SHAPE
+        if field.dims and field.type is not SHAPE and (op, name) not in BROADCAST:
             yield "rank", reshaped, name, lambda shape: (*shape, 1)
             yield "rank", reshaped, name, lambda shape: shape[1:]
         if field.min_rank:
             yield "rank", reshaped, name, lambda shape: ()
-        for axis, dim in enumerate(field.dims):
+        for axis, dim in enumerate(field.dims if (op, name) not in BROADCAST else ()):
             if dim.isdigit() or sum(dim in other.dims for other in definition.input_fields) > 1:
                 yield "dimension", reshaped, name, longer(axis)
         if field in definition.output_fields and definition.pure and definition.input_fields:
@@ -90,7 +92,7 @@ def attribute_faults(definition):
             for at in range(field.length if field.at_least is not None else 0):
                 low = field.at_least - 1
                 yield f"{name}-range", with_attribute, name, lambda v, at=at, low=low: [*v[:at], low, *v[at + 1 :]]
-        elif isinstance(field, fields.Choice):
+        elif isinstance(field, fields.Choice | fields.BlockSize):
             yield f"{name}-value", with_attribute, name, lambda _: 9
         elif isinstance(field, fields.Element):
             yield f"{name}-length", with_attribute, name, lambda _: b""
@@ -118,7 +120,7 @@ def test_declared_rules(op):
         assert found(make(op, *arguments)).get(rule) is ERROR, (rule, make.__name__, arguments)
 
 
-@pytest.mark.parametrize("op", [op for op, definition in OPERATORS.items() if definition.columns == "T"])
+@pytest.mark.parametrize("op", [op for op, definition in OPERATORS_OF_1_0.items() if definition.columns == "T"])
 def test_exactly_the_listed_types_pass(op):
     legal = {row.types for row in OPERATORS[op].types if row.since == (1, 0)}
     for dtype in DTYPES:
@@ -168,7 +170,7 @@ def mutate(graph, rng):
         case 2:
             value.shape = (rng.choice([1, 1, 2**31 - 1]),) * rng.choice([7, 32, 33, 65, 600])
         case 3:
-            value.dtype = rng.choice(DTYPES)
+            value.dtype = rng.choice([*DTYPES, *BLOCK_SCALED.values()])
         case 4:
             numbers = [rng.choice(NUMBERS) for _ in range(8)]
             value.data = rng.choice([None, b"\x01", rng.randbytes(512), constant("", numbers, SHAPE).data])
@@ -188,8 +190,8 @@ def mutate(graph, rng):
 
 def mutant(op, rng):
     """A sample of any row of types, its inputs often made constant so that `check` evaluates it, then damaged."""
-    row = rng.choice([row for row in OPERATORS[op].types if row.since == (1, 0)])
-    graph = single(op, " ".join(map(str, row.types)))
+    row = rng.choice([row for row in OPERATORS[op].types if row.since == OPERATORS[op].since])
+    graph = single(op, " ".join(map(str, row.types)), version=rng.choice([None, V1_1]))
     if rng.random() < 0.5:
         for name in graph.main.inputs:
             value_named(graph, name).data = rng.randbytes(1024)

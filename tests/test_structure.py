@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from breaking import (
     ERROR,
+    OPERATORS_OF_1_0,
     UNPREDICTABLE,
     block,
     constant,
@@ -111,7 +112,9 @@ def test_constant_needs_enough_data_and_may_have_more(dtype, needed):
         assert run(holding(data)).tolist() == [0, 0, 0]
 
 
-CONSTANT_OPERANDS = [(op, field.name) for op in OPERATORS for field in OPERATORS[op].input_fields if field.constant]
+CONSTANT_OPERANDS = [
+    (op, field.name) for op in OPERATORS_OF_1_0 for field in OPERATORS[op].input_fields if field.constant
+]
 
 
 @pytest.mark.parametrize(("op", "operand"), CONSTANT_OPERANDS)

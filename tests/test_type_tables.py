@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from breaking import OPERATORS_OF_1_0
 
 from tosakit.numerics.dtypes import SHAPE, DType
 from tosakit.ops import OPERATORS
@@ -13,7 +14,7 @@ from tosakit.target import EXTENSIONS, LEVEL_8K, LEVEL_NONE, PROFILES, V1_0, Lev
 
 pytestmark = pytest.mark.skipif(not os.environ.get("TOSAKIT_SPEC"), reason="TOSAKIT_SPEC is not set")
 
-each_operator = pytest.mark.parametrize("op", OPERATORS)
+each_operator = pytest.mark.parametrize("op", OPERATORS_OF_1_0)
 
 
 @pytest.fixture(scope="module")
@@ -48,15 +49,16 @@ def test_operators(operators):
 
 def test_levels(spec):
     theirs = {
-        Level(level.get("name"), *(int(level.get(limit)) for limit in Level._fields[1:]))
+        Level(level.get("name"), *(int(level.get(limit, 0)) for limit in Level._fields[1:]))
         for level in spec.find("levels")
     }
-    assert theirs == {LEVEL_8K, LEVEL_NONE}
+    assert theirs == {level._replace(max_shape_len=0) for level in (LEVEL_8K, LEVEL_NONE)}
 
 
 def test_extensions(spec):
     theirs = {entry.get("name"): {child.text for child in entry} for entry in spec.iter("profile_extension")}
-    assert theirs == {name: set(profiles) for name, profiles in EXTENSIONS.items() if name != "EXT-INT64"}
+    older = list(EXTENSIONS)[: list(EXTENSIONS).index("EXT-INT64")]
+    assert theirs == {name: set(EXTENSIONS[name]) for name in older}
 
 
 @each_operator
@@ -75,7 +77,7 @@ def test_operands(op, operators):
             assert ours == (rank.get("min"), rank.get("max"))
 
 
-@pytest.mark.parametrize("op", [op for op in OPERATORS if not op.startswith(("VARIABLE", "CONST"))])
+@pytest.mark.parametrize("op", [op for op in OPERATORS_OF_1_0 if not op.startswith(("VARIABLE", "CONST"))])
 def test_attributes(op, operators):
     ours = {field.name for field in OPERATORS[op].attribute_fields} - ({"input_unsigned"} if op == "CAST" else set())
     assert ours == {argument.get("name") for argument in arguments(operators[op], "attribute")}

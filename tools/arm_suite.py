@@ -12,10 +12,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-
-import numpy as np
 
 from tools.arm_model import arm_environment, arm_path
 from tosakit import cli
@@ -23,12 +21,18 @@ from tosakit.conformance.cases import Case, find_tests
 from tosakit.conformance.pool import in_processes
 from tosakit.errors import RuleError
 from tosakit.formats.files import write_files
-from tosakit.formats.tensor_files import npy_chunks
+from tosakit.formats.tensor_files import npy_files, read_tensor, scale_path
 from tosakit.runtime.engines import available_cores
 
 
+@cache
+def _native(environment: Path, name: str) -> Path:
+    """The program itself where there is one: the script that wraps it takes longer than most tests."""
+    return next(environment.glob(f"lib/*/site-packages/tosa_tools/bin/{name}"), environment / "bin" / name)
+
+
 def arm_program(environment: Path, name: str, *arguments: object) -> subprocess.CompletedProcess[str]:
-    command = [environment / "bin" / name, *map(str, arguments)]
+    command = [_native(environment, name), *map(str, arguments)]
     variables = arm_path(environment) | {"OMP_NUM_THREADS": "1"}
     return subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")  # type: ignore[arg-type]
 
@@ -61,14 +65,24 @@ def disagreements(environment: Path, path: Path) -> list[str]:
             return [f"{path}: our status is {status}, and Arm's {their_status}"] * (status != their_status)
         model(precise, "--precise_mode", 1).check_returncode()
         found = []
+        outputs = dict(case.description.outputs)
+        write_files(npy_files({ours / outputs[name]: (value.dtype, array) for name, (value, array) in results.items()}))
+        entries = case.description.field("meta", "compliance", "tensors") or {}
+        scale_names = {
+            name: entry["scale_tensor_name"] for name, entry in entries.items() if "scale_tensor_name" in entry
+        }
         for name, file in case.description.outputs:
-            value, array = results[name]
-            write_files({ours / file: npy_chunks(array, value.dtype)})
-            files = ["--imp_result_file", ours / file, "--ref_result_file", precise / file]
+            if name in scale_names.values():
+                continue  # judged with its elements
+            parts = [file]
+            if name in scale_names:
+                parts.append(outputs.get(scale_names[name]) or scale_path(Path(file)).name)
+            judged_files, references = (",".join(str(folder / part) for part in parts) for folder in (ours, precise))
+            files = ["--imp_result_file", judged_files, "--ref_result_file", references]
             files += ["--bnd_result_file", precise / f"bounds_{file}"] * (precise / f"bounds_{file}").exists()
             judged = arm_program(environment, "tosa_verify", "--test_desc", path, "--ofm_name", name, *files)
             found += [f"{path}: Arm's verifier refuses our {name}: {judged.stderr}"] * bool(judged.returncode)
-        verdicts = case.judge({name: np.load(theirs / file) for name, file in case.description.outputs})
+        verdicts = case.judge({name: read_tensor(theirs / file) for name, file in case.description.outputs})
         return found + [f"{path}: we refuse Arm's {verdict}" for verdict in verdicts if not verdict]
 
 

@@ -3,20 +3,22 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tosakit.errors import Finding, InputError, RuleError, Status, Unsupported, status_of
-from tosakit.graph import Block, Graph, Node, Value
+from tosakit.graph import Block, Graph, Node, Value, fits
 from tosakit.numerics.arithmetic import Arithmetic
-from tosakit.numerics.dtypes import SHAPE, Array
+from tosakit.numerics.dtypes import BLOCK, SHAPE, Array
 from tosakit.ops import OPERATORS, Operator
 from tosakit.ops.checking import Abandon, Check, Signature
-from tosakit.ops.data import Const
+from tosakit.ops.fields import Region
 from tosakit.target import EXTENSIONS, LEVEL_8K, LEVEL_NONE, PROFILES, V1_0, V1_1, Level, features_named, level_named
 
+_DEEPEST_BINDING = 64  # blocks within blocks that dynamic shapes are followed through
 _LARGEST_FOLDED = 1 << 24  # elements or MACs; larger constant work is left to the run
 
 
@@ -39,6 +41,8 @@ class Program:
     operators: list[Operator] = field(default_factory=list)  # all whose rules could be applied to the end
     like_constants: dict[Operator, list[Node]] = field(default_factory=dict)  # the later CONSTs that one stands for
     faulty: set[Operator] = field(default_factory=set)  # those of them that break one
+    open: list[Value] = field(default_factory=list)  # the tensors whose shapes stay dynamic; if any, it cannot run
+    pending: dict[str, Block] = field(default_factory=dict, repr=False)  # by region, the blocks still to be checked
 
     @property
     def main(self) -> Routine:
@@ -55,6 +59,7 @@ class Report:
     extensions: list[str]
     level: str  # the lowest level that holds the graph
     causes: dict[str, list[Node]] = field(repr=False)
+    dynamic: bool = False  # if so, the rules on the sizes that are not yet known were left out
 
 
 def check(
@@ -85,14 +90,20 @@ def report(program: Program, profiles: frozenset[str], extensions: frozenset[str
     # A graph that either profile can run is listed under the first allowed.
     needed = [name for name in PROFILES if name in causes] or [name for name in PROFILES if name in profiles][:1]
     used = [name for name in EXTENSIONS if name in causes]
-    return Report(status_of(findings), findings, needed, used, "none" if program.beyond_8k else "8k", causes)
+    return Report(
+        status_of(findings), findings, needed, used, "none" if program.beyond_8k else "8k", causes, bool(program.open)
+    )
 
 
-def analyse(graph: Graph, level: Level) -> Program:
+def analyse(graph: Graph, level: Level, dynamic: bool = False) -> Program:
+    """From TOSA 1.1, or if `dynamic`, dimensions of -1 are worked out where they can be, in a copy of the graph."""
     if graph.version.series not in (V1_0, V1_1):
         raise Unsupported(f"the graph is TOSA {graph.version}; tosakit reads 1.0 and 1.1")
     if not graph.blocks:
         raise InputError("the graph has no blocks; expected at least the main one")
+    dynamic = (dynamic or graph.version.series > V1_0) and bool(_open_values(graph))
+    if dynamic:
+        graph = replace(graph, blocks=[replace(b, values=list(map(copy, b.values))) for b in graph.blocks])
     blocks: dict[str, Block] = {}
     for block in graph.blocks:
         blocks.setdefault(block.region, block)
@@ -103,19 +114,37 @@ def analyse(graph: Graph, level: Level) -> Program:
         for block in blocks.values()
     }  # fmt: skip
     check = Check(graph.version, level, signatures, {value.name: value for value in reversed(graph.variables)})
-    program = Program(graph, check.findings, check.constants, check.beyond_8k)
+    routines = {region: Routine(*signatures[region], [], scopes[region]) for region in blocks}
+    program = Program(graph, check.findings, check.constants, check.beyond_8k, routines, pending=dict(blocks))
     for value in graph.variables:
         _check_node(program, check, Node("VARIABLE", [], [value.name]), [], [value])
+    check.dynamic = dynamic
     for block in graph.blocks:
         if blocks[block.region] is not block:
             check.findings.append(Finding(Status.ERROR, "graph.region-twice", f"two blocks are named {block.region!r}"))
-            continue
-        check.always_runs = block is graph.main
-        scope = scopes[block.region]
-        steps = list(_check_block(program, check, block, scope))
-        program.routines[block.region] = Routine(*signatures[block.region], steps, scope)
+        else:
+            _check_region(program, check, block.region)
     _check_nesting(program, check)
+    program.open = _open_values(graph) if dynamic else []
     return program
+
+
+def _open_values(graph: Graph) -> list[Value]:
+    found = []
+    for block in graph.blocks:
+        if dynamic := [value for value in block.values if -1 in value.shape]:
+            used = {*block.inputs, *(name for node in block.nodes for name in node.outputs)}
+            found += [value for value in dynamic if value.name in used]
+    return found
+
+
+def _check_region(program: Program, check: Check, region: str) -> None:
+    if block := program.pending.pop(region, None):
+        outside, check.always_runs = check.always_runs, block is program.graph.main
+        routine = program.routines[region]
+        check.depth += 1
+        routine.steps.extend(_check_block(program, check, block, routine.values))
+        check.always_runs, check.depth = outside, check.depth - 1
 
 
 def _check_block(program: Program, check: Check, block: Block, scope: dict[str, Value]) -> Iterator[Operator]:
@@ -139,12 +168,12 @@ def _check_block(program: Program, check: Check, block: Block, scope: dict[str, 
             flaw(name, "shape-at-boundary", "a shape cannot be an input or output of a block")
         elif writers[name] is None:
             check.node = Node("", [], [name])
-            _check_tensor(check, scope[name])
+            _check_tensor(check, scope[name], check.dynamic)
 
     defined = {name: scope[name] for name in writers if name in scope}
     find = defined.__getitem__
     sound_constants: dict[object, Operator] = {}
-    for node in _in_order(block, writers, check):
+    for node in in_order(block, writers, check):
         check.node = node
         try:
             inputs, outputs = list(map(find, node.inputs)), list(map(find, node.outputs))
@@ -153,8 +182,9 @@ def _check_block(program: Program, check: Check, block: Block, scope: dict[str, 
                 check.error_if(True, "graph.undefined-tensor", "{!r} is never {}", name, _lack(name, scope))
             continue
         if node.op != "CONST" or inputs or len(outputs) != 1:
-            op = _check_node(program, check, node, inputs, outputs)
-            if op and not isinstance(op, Const):
+            checker = _check_dynamic_node if check.dynamic or check.unknown else _check_node
+            op = checker(program, check, node, inputs, outputs)
+            if op and not op.folded:
                 yield op
             continue
         # Most nodes are constants, and most of those are like an earlier one, which passed every rule.
@@ -174,7 +204,7 @@ def _lack(name: str, scope: dict[str, Value]) -> str:
     return "written" if name in scope else "declared"
 
 
-def _in_order(block: Block, writers: dict[str, Node | None], check: Check) -> Iterator[Node]:
+def in_order(block: Block, writers: dict[str, Node | None], check: Check) -> Iterator[Node]:
     """The nodes in file order, except that each comes after those that it reads."""
     finished: dict[Node, bool] = {}
     ready = set(block.inputs)
@@ -211,21 +241,23 @@ def _usable(value: Value) -> bool:
     """Whether operators' rules can be applied to it. If not, `_check_tensor` has a finding that says why."""
     if value.dtype is SHAPE:
         return len(value.shape) == 1 and value.size >= 0
+    if value.dtype.element and (not value.shape or value.shape[-1] % BLOCK):
+        return False
     return not value.shape or (len(value.shape) <= LEVEL_NONE.max_rank and min(value.shape) >= 1)
 
 
-def _check_tensor(check: Check, value: Value) -> None:
+def _check_tensor(check: Check, value: Value, dynamic: bool = False) -> None:
     shape = value.shape
+    if value.dtype.element and not check.whole_blocks(value.name, value.dtype, shape):
+        return
     if value.dtype is SHAPE:
         message = "the shape value {!r} is declared as {}; expected a single length of 0 or more"
         check.error_if(not _usable(value), "graph.shape-rank", message, value.name, list(shape))
         return
-    if shape and min(shape) < 1:
-        if -1 in shape and check.version.series > V1_0:
-            raise Unsupported(f"{value.name!r} has the dynamic shape {list(shape)}; tosakit needs static shapes")
-        check.error_if(
-            True, "graph.dimension-range", "{!r} has shape {}; each must be at least 1", value.name, list(shape)
-        )
+    if shape and min(shape) < 1 and (not dynamic or any(size < 1 and size != -1 for size in shape)):
+        bindable = -1 in shape and not check.node.op
+        message = "{!r} has shape {}; each must be at least 1" + " in TOSA 1.0, so fix it with --shape" * bindable
+        check.error_if(True, "graph.dimension-range", message, value.name, list(shape))
         return
     if len(shape) > LEVEL_8K.max_rank:
         check.over_limit(Status.UNPREDICTABLE, len(shape), "max_rank", f"the rank of {value.name!r}", "graph.")
@@ -241,29 +273,86 @@ def _check_node(
     program: Program, check: Check, node: Node, inputs: list[Value], outputs: list[Value]
 ) -> Operator | None:
     check.node = node
-    if node.op not in OPERATORS:
-        if check.version.series > V1_0:
-            raise Unsupported(f"the graph uses {node.op}, an operator of TOSA 1.1 that tosakit lacks")
-        check.error_if(True, "graph.unknown-operator", "TOSA {} has no such operator", check.version)
+    definition = OPERATORS.get(node.op)
+    if definition is None or definition.since > check.version.series:
+        advice = "; it needs TOSA {}.{}".format(*definition.since) if definition else ""
+        check.error_if(True, "graph.unknown-operator", "TOSA {} has no such operator{}", check.version, advice)
+        check.unknown.update(value for value in outputs if value.dtype is SHAPE)
         return None
     before = len(check.findings)
+    dynamic = check.dynamic and bool(inputs)
     for value in outputs:
-        _check_tensor(check, value)
+        if not (dynamic and -1 in value.shape):
+            _check_tensor(check, value)
+    if definition.folded and inputs:
+        check.unknown.update(outputs)
     # An impossible output is often a symptom, so go on to look for the cause if there are inputs to work from.
     if check.findings and not all(map(_usable, inputs or outputs)):
         return None
-    op = OPERATORS[node.op](node, inputs, outputs)
+    op = definition(node, inputs, outputs)
     with contextlib.suppress(Abandon):
         for value, shape in zip(outputs, op.derive(check)):
-            if value.shape != shape:
+            if dynamic and -1 in value.shape and fits(shape, value.shape):
+                value.shape = shape
+                _check_tensor(check, value)
+            elif value.shape != shape:
                 check.error_if(
                     True, "output-shape", "{!r} has shape {}; expected {}", value.name, list(value.shape), list(shape)
                 )
         program.operators.append(op)
         if len(check.findings) > before:
             program.faulty.add(op)
+        elif check.unknown:
+            check.unknown.difference_update(outputs)
         return op
     return None
+
+
+def _check_dynamic_node(
+    program: Program, check: Check, node: Node, inputs: list[Value], outputs: list[Value]
+) -> Operator | None:
+    """Where a shape stays open, only the rules on types, ranks and attributes can be applied."""
+    definition = OPERATORS.get(node.op)
+    if definition is None or definition.since > check.version.series:
+        return _check_node(program, check, node, inputs, outputs)
+    needed = list(inputs)
+    if not definition.pure and check.dynamic:
+        needed += outputs + _pass_shapes(program, check, node, inputs, outputs)
+    if not any(value in check.unknown or (check.dynamic and -1 in value.shape) for value in needed):
+        return _check_node(program, check, node, inputs, outputs)
+    check.node = node
+    for value in outputs:
+        _check_tensor(check, value, check.dynamic)
+    check.unknown.update(value for value in outputs if value.dtype is SHAPE)
+    op = definition(node, inputs, outputs)
+    with contextlib.suppress(Abandon):
+        pairs = op.declare(check)
+        op.dynamic_operands = [field.name for field, value in pairs if field.constant and value not in check.constants]
+        program.operators.append(op)
+    return None
+
+
+def _pass_shapes(program: Program, check: Check, node: Node, inputs: list[Value], outputs: list[Value]) -> list[Value]:
+    """Carry shapes into the blocks that a node calls and out of them, and return those blocks' inputs and outputs."""
+
+    def bind(values: list[Value], sources: list[Value]) -> None:
+        for value, source in zip(values, sources):
+            if -1 in value.shape and fits(source.shape, value.shape):
+                value.shape = source.shape
+
+    fields = OPERATORS[node.op].attribute_fields
+    regions = [str(node.attributes.get(field.name)) for field in fields if isinstance(field, Region)]
+    edges = []
+    for region in regions if check.depth < _DEEPEST_BINDING else ():
+        if signature := check.regions.get(region):
+            if region in program.pending:
+                bind(signature.inputs, inputs[node.op == "COND_IF" :])
+                _check_region(program, check, region)
+            bind(outputs, signature.outputs if node.op == "COND_IF" else inputs)
+            edges += signature.inputs + signature.outputs
+    if node.op == "VARIABLE_READ" and (variable := check.variables.get(str(node.attributes.get("name")))):
+        bind(outputs, [variable])
+    return edges
 
 
 def _check_nesting(program: Program, check: Check) -> None:

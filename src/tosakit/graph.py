@@ -12,6 +12,19 @@ from tosakit.numerics.packing import Bytes, unpack
 from tosakit.target import Version
 
 
+class Unranked(tuple[int, ...]):
+    """The shape of a tensor whose rank is dynamic too."""
+
+
+UNRANKED = Unranked([-1])
+
+
+def fits(shape: Shape, declared: Shape) -> bool:
+    """Whether a shape is one that a dynamic one stands for."""
+    alike = len(shape) == len(declared) and all(wanted in (-1, size) for size, wanted in zip(shape, declared))
+    return alike or isinstance(declared, Unranked)
+
+
 @dataclass(slots=True, eq=False)
 class Value:
     """A tensor, a shape (of type `shape`, with one dimension) or a variable."""
@@ -91,9 +104,10 @@ def specialize(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
         if name not in signatures:
             raise InputError(f"no input is named {name!r}; the graph's inputs are {listing(signatures)}")
         chosen[name] = tuple(map(int, shape))
-        free = [size if wanted == -1 and size > 0 else wanted for size, wanted in zip(chosen[name], signatures[name])]
-        expected = (*free, *signatures[name][len(free) :])
-        check_shape(chosen[name], expected, f"input {name!r}")
+        if -1 in signatures[name] and min(chosen[name], default=1) < 1:
+            raise InputError(f"input {name!r} has shape {list(chosen[name])}; each must be at least 1")
+        if not fits(chosen[name], signatures[name]):
+            check_shape(chosen[name], signatures[name], f"input {name!r}")
     if unbound := [name for name, shape in chosen.items() if -1 in shape]:
         raise InputError(f"input {unbound[0]!r} has the dynamic shape {list(chosen[unbound[0]])}; give its size")
     return graph.family.member(chosen) if graph.family else graph

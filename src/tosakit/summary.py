@@ -15,6 +15,7 @@ def summarize(graph: Graph) -> dict[str, Any]:
     program = analyse(graph, LEVEL_NONE)
     needs = report(program, frozenset(PROFILES), frozenset(EXTENSIONS))
     operators = Counter(node.op for block in graph.blocks for node in block.nodes)
+    uncounted = needs.findings or needs.dynamic
     return {
         "version": str(graph.version),
         "status": needs.status.name,
@@ -22,9 +23,10 @@ def summarize(graph: Graph) -> dict[str, Any]:
         "outputs": list(map(_describe, program.main.outputs)),
         "variables": list(map(_describe, graph.variables)),
         "operators": dict(operators.most_common()),
-        "macs": 0 if needs.findings else sum(op.macs for op in program.operators),
+        "dynamic": needs.dynamic,
+        "macs": 0 if uncounted else sum(op.macs for op in program.operators),
         "weight_bytes": sum(value.nbytes for value in program.constants if value.dtype is not SHAPE),
-        "peak_bytes": 0 if needs.findings else peak_bytes(program),
+        "peak_bytes": 0 if uncounted else peak_bytes(program),
         "profiles": needs.profiles,
         "extensions": needs.extensions,
         "level": needs.level,

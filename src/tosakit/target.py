@@ -39,7 +39,18 @@ EXTENSIONS = {
     "EXT-DYNAMIC": PROFILES,
     "EXT-DOUBLEROUND": (PRO_INT,),
     "EXT-INEXACTROUND": (PRO_INT,),
+    # From TOSA 1.1
     "EXT-INT64": PROFILES,
+    "EXT-SHAPE": PROFILES,
+    "EXT-ARGMIN": PROFILES,
+    "EXT-MX-COMMON": (PRO_FP,),
+    "EXT-MX-FP4E2M1": (PRO_FP,),
+    "EXT-MX-FP6E2M3": (PRO_FP,),
+    "EXT-MX-FP6E3M2": (PRO_FP,),
+    "EXT-MX-FP8E4M3": (PRO_FP,),
+    "EXT-MX-FP8E5M2": (PRO_FP,),
+    "EXT-MX-INT8": (PRO_FP,),
+    "EXT-MXFP-CONV": (PRO_FP,),
 }
 
 
@@ -52,10 +63,11 @@ class Level(NamedTuple):
     max_log2_size: int
     max_nesting: int
     max_tensor_list_size: int
+    max_shape_len: int  # from TOSA 1.1
 
 
-LEVEL_8K = Level("8K", 6, 8192, 8192, 256, 31, 6, 64)
-LEVEL_NONE = Level("none", 32, 2**31 - 1, 2**31 - 1, 2048, 63, 256, 256)
+LEVEL_8K = Level("8K", 6, 8192, 8192, 256, 31, 6, 64, 16)
+LEVEL_NONE = Level("none", 32, 2**31 - 1, 2**31 - 1, 2048, 63, 256, 256, 64)
 
 
 def level_named(name: str) -> Level:

@@ -7,8 +7,8 @@ import numpy as np
 
 from tosakit import Builder, Graph, Value
 from tosakit.graph import Node
-from tosakit.numerics import floats
-from tosakit.numerics.dtypes import BOOL, I4, I8, public
+from tosakit.numerics import blocks, floats
+from tosakit.numerics.dtypes import BOOL, FP8UE8M0, FP32, I4, I8, public
 from tosakit.numerics.packing import pack
 
 MAKERS = {}
@@ -33,6 +33,8 @@ class Case(NamedTuple):
 
 def stored(values, dtype):
     """Numbers in the stored form of `dtype`: floats are rounded, and integers wrap."""
+    if dtype.element:  # `Draw.data` gives these in stored form
+        return values
     if not dtype.is_float:
         return np.asarray(values).astype(dtype.storage)
     with np.errstate(all="ignore"):
@@ -47,6 +49,7 @@ class Draw:
         self.builder = Builder((*version, 0)[:3])
         self.op = self.builder.op
         self.inputs = {}
+        self.blocks = False  # whether last dimensions must be whole blocks
         self._late_constants = []
 
     def finish(self, outputs):
@@ -69,9 +72,14 @@ class Draw:
         return options[self.between(0, len(options) - 1)]
 
     def channels(self):
+        if self.blocks:
+            return self.pick([32, 32, 64])
         return self.pick(_NEAR_VECTOR_WIDTHS) if self.chance(0.7) else self.between(1, 40)
 
     def shape(self, lowest_rank=0, rank=None):
+        if self.blocks:
+            lengths = [self.between(1, 2) for _ in range(self.between(int(self.scale >= 10), 3))]
+            return tuple(self.grown([*lengths, self.channels()], range(len(lengths))))
         if rank is None:
             rank = self.between(max(lowest_rank, 1) if self.scale >= 10 else lowest_rank, 6)
         if rank == 0:
@@ -142,7 +150,7 @@ class Draw:
         elif style == "spread":
             values = rng.standard_normal(shape) * 2.0 ** rng.integers(-12, 8, shape)
         else:
-            bits = np.asarray(rng.integers(0, 1 << dtype.bits, shape, f"u{dtype.bits // 8}"))
+            bits = np.asarray(rng.integers(0, 1 << dtype.bits, shape, f"u{dtype.storage.itemsize}"))
             with np.errstate(invalid="ignore"):
                 values = floats.decode(bits.view(dtype.storage), dtype).astype(np.float64)
         sizes = [0.0, 1.0, np.inf, np.nan, least, dtype.normal_min, dtype.normal_max, 1 + 2.0**-dtype.fraction]
@@ -152,6 +160,12 @@ class Draw:
         return np.asarray(floats.decode(stored(values, dtype), dtype), np.float64)
 
     def data(self, shape, dtype, summed=False):
+        if dtype is FP8UE8M0:
+            scales = 2.0 ** self.rng.integers(-4, 4, shape)
+            return self.sprinkle(scales, [2.0**-127, 2.0**-25, 2.0**17, 2.0**127, np.nan], self.pick([0, 0, 0.2]))
+        if dtype.element:
+            scales = stored(self.data(blocks.scale_shape(shape), FP8UE8M0), FP8UE8M0)
+            return blocks.joined(stored(self.reals(shape, dtype.element, summed), dtype.element), scales)
         if dtype is BOOL:
             return np.asarray(self.rng.random(shape) < self.pick([0.05, 0.5, 0.95]))
         if dtype.is_float:
@@ -183,7 +197,11 @@ class Draw:
     def tensor(self, shape, dtype, summed=False):
         return self.operand(self.data(shape, dtype, summed), dtype)
 
+    def scaled(self, shape, dtype):
+        """The elements and the scales of an MX tensor."""
+        return [self.tensor(shape, dtype, summed=True), self.tensor(blocks.scale_shape(shape), FP8UE8M0)]
+
     def zero_point(self, dtype):
         if dtype.is_float:
-            return self.parameter([self.pick([0.0, 0.0, -0.0])], dtype)
+            return self.parameter([self.pick([0.0, 0.0, -0.0])], FP32 if dtype.element else dtype)
         return self.parameter([self.pick([0, -128, 127, *[self.between(-128, 127)] * 3]) if dtype is I8 else 0], dtype)

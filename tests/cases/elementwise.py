@@ -4,7 +4,7 @@ import numpy as np
 
 from cases.draw import NAN_MODES, maker, stored
 from tosakit.numerics import floats
-from tosakit.numerics.dtypes import BOOL, I8, I16, I32, I48
+from tosakit.numerics.dtypes import BOOL, I8, I16, I32, I48, I64
 
 
 @maker("BITWISE_NOT", "CEIL", "CLZ", "COS", "ERF", "EXP", "FLOOR", "IDENTITY", "LOG", "LOGICAL_NOT")
@@ -19,8 +19,8 @@ def unary(draw, op, dtype):
 @maker("ABS", "NEGATE")
 def sign_change(draw, op, dtype, *_):
     values = draw.data(draw.shape(), dtype)
-    if dtype is I32:
-        values = draw.sprinkle(values, [I32.min]) if draw.risky else np.maximum(values, -I32.max)
+    if dtype in (I32, I64):
+        values = draw.sprinkle(values, [dtype.min]) if draw.risky else np.maximum(values, -dtype.max)
     zero_points = [draw.zero_point(dtype), draw.zero_point(dtype)] if op == "NEGATE" else []
     return draw.op(op, [draw.operand(values, dtype), *zero_points])
 
@@ -48,12 +48,12 @@ def binary(draw, op, dtype, *_):
 @maker("ADD", "SUB")
 def add(draw, op, dtype):
     a, b = _pair(draw, dtype)
-    if dtype is I32:  # sums reach both ends of the range and, when risky, go one past
-        reach = draw.pick([0, 1000, 1 << 30, I32.max - 1]) + 1
-        a = draw.integers(a.shape, I32.min + reach, I32.max - reach)
+    if dtype in (I32, I64):  # sums reach both ends of the range and, when risky, go one past
+        reach = draw.pick([0, 1000, 1 << 30, dtype.max - 1]) + 1
+        a = draw.integers(a.shape, dtype.min + reach, dtype.max - reach)
         b = draw.integers(b.shape, -reach, reach)
         if draw.risky:
-            a = draw.sprinkle(a, [I32.min + reach - 1, I32.max - reach + 1])
+            a = draw.sprinkle(a, [dtype.min + reach - 1, dtype.max - reach + 1])
             b = draw.sprinkle(b, [-reach, reach], 0.8)
     return draw.op(op, [draw.operand(a, dtype), draw.operand(b, dtype)])
 
@@ -65,9 +65,9 @@ def divide(draw, op, dtype):
     if draw.risky and draw.chance():
         b = draw.sprinkle(b, [0])
     elif draw.risky:
-        a, b = draw.sprinkle(a, [I32.min], 0.5), draw.sprinkle(b, [-1], 0.5)
+        a, b = draw.sprinkle(a, [dtype.min], 0.5), draw.sprinkle(b, [-1], 0.5)
     elif (b == -1).any():
-        a = np.maximum(a, -I32.max)
+        a = np.maximum(a, -dtype.max)
     return draw.op(op, [draw.operand(a, dtype), draw.operand(b, dtype)])
 
 
@@ -146,7 +146,7 @@ def _ties(draw, shape, source, target):
 @maker("CAST")
 def cast(draw, op, source, target):
     shape = draw.shape()
-    rounds = BOOL not in (source, target) and (source.is_float or target.is_float)
+    rounds = BOOL not in (source, target) and (source.is_float or target.is_float) and not draw.blocks
     values = _ties(draw, shape, source, target) if rounds and draw.chance(0.4) else draw.data(shape, source)
     if source.is_float and target.is_int:
         values = draw.sprinkle(values, [np.nan]) if draw.risky else np.where(np.isnan(values), -0.5, values)

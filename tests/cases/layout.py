@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cases.draw import NAN_MODES, maker, stored
-from tosakit.numerics.dtypes import I32
+from tosakit.numerics.dtypes import I32, I64
 
 
 def _shape_and_axis(draw):
@@ -13,7 +13,7 @@ def _shape_and_axis(draw):
     return shape, int(np.argmax(shape)) if draw.chance() else draw.between(0, len(shape) - 1)
 
 
-@maker("ARGMAX", "REDUCE_MAX", "REDUCE_MIN")
+@maker("ARGMAX", "ARGMIN", "REDUCE_MAX", "REDUCE_MIN")
 def extreme(draw, op, dtype, out=None):
     shape, axis = _shape_and_axis(draw)
     return draw.op(op, [draw.tensor(shape, dtype)], out, axis=axis, nan_mode=draw.pick(NAN_MODES))
@@ -23,9 +23,9 @@ def extreme(draw, op, dtype, out=None):
 def along_axis(draw, op, dtype, *_):
     shape, axis = _shape_and_axis(draw)
     values = draw.data(shape, dtype, summed=op != "REVERSE")
-    if op == "REDUCE_SUM" and dtype is I32 and not (draw.risky and draw.chance()):
+    if op == "REDUCE_SUM" and dtype in (I32, I64) and not (draw.risky and draw.chance()):
         # Differences of partial sums that fit. Shuffled, they keep their total but may overflow on the way.
-        values = np.diff(draw.integers(shape, -(1 << 30), (1 << 30) - 1), axis=axis, prepend=0)
+        values = np.diff(draw.integers(shape, dtype.min // 2, dtype.max // 2), axis=axis, prepend=0)
         values = draw.rng.permuted(values, axis=axis) if draw.risky else values
     return draw.op(op, [draw.operand(values, dtype)], axis=axis)
 
@@ -34,6 +34,8 @@ def along_axis(draw, op, dtype, *_):
 def concat(draw, op, dtype):
     shape, axis = _shape_and_axis(draw)
     lengths = [shape[axis]] + [draw.between(1, shape[axis] + 1) for _ in range(draw.between(0, 3))]
+    if draw.blocks and axis == len(shape) - 1:
+        lengths = [draw.channels() for _ in lengths]
     parts = [draw.tensor((*shape[:axis], length, *shape[axis + 1 :]), dtype) for length in lengths]
     return draw.builder.concat(parts + parts[:1] * draw.chance(0.2), axis)
 
@@ -45,20 +47,22 @@ def pad(draw, op, dtype):
     return draw.builder.pad(draw.tensor(shape, dtype), padding, draw.parameter(draw.data((1,), dtype), dtype))
 
 
-def _refactored(draw, size):
+def refactored(draw, size):
     """A random shape of `size` elements."""
+    if draw.blocks:
+        size //= 32
     dims = []
-    for _ in range(draw.between(int(size > 1), 6)):
+    for _ in range(draw.between(int(size > 1 or draw.blocks), 6)):
         dims.append(math.gcd(size // math.prod(dims), draw.between(1, 12)))
     if dims:
         dims[draw.between(0, len(dims) - 1)] *= size // math.prod(dims)
-    return dims
+    return [*dims[:-1], 32 * dims[-1]] if draw.blocks else dims
 
 
 @maker("RESHAPE")
 def reshape(draw, op, dtype):
     x = draw.tensor(draw.shape(), dtype)
-    return draw.op(op, [x, draw.builder.const_shape(_refactored(draw, x.size))])
+    return draw.op(op, [x, draw.builder.const_shape(refactored(draw, x.size))])
 
 
 @maker("CONST_SHAPE")
@@ -77,6 +81,8 @@ def window(draw, op, dtype):
     shape = draw.shape(lowest_rank=1)
     size = [length if draw.chance(0.4) else draw.between(1, length) for length in shape]
     start = [draw.between(0, length - kept) for length, kept in zip(shape, size)]
+    if draw.blocks:
+        start[-1], size[-1] = draw.pick([(0, shape[-1]), (shape[-1] - 32, 32)])
     return draw.builder.slice(draw.tensor(shape, dtype), start, size)
 
 
@@ -90,7 +96,8 @@ def tile(draw, op, dtype):
 @maker("TRANSPOSE")
 def transpose(draw, op, dtype):
     shape = draw.shape(lowest_rank=1)
-    return draw.builder.transpose(draw.tensor(shape, dtype), draw.rng.permutation(len(shape)))
+    perms = [*draw.rng.permutation(len(shape) - draw.blocks), *[len(shape) - 1] * draw.blocks]
+    return draw.builder.transpose(draw.tensor(shape, dtype), perms)
 
 
 @maker("GATHER", "SCATTER")

@@ -11,7 +11,7 @@ def _widths(draw):
     """Input and output channels. Small cases make only one of them wide, to keep the oracle quick."""
     wide = [draw.channels(), draw.channels()]
     if draw.scale < 10:
-        wide[draw.between(0, 1)] = draw.between(1, 3)
+        wide[draw.blocks or draw.between(0, 1)] = draw.between(1, 3)
     return wide
 
 
@@ -82,22 +82,41 @@ def transposed(draw, op, *types):
     return _convolve(draw, op, tuple(shape), (outputs, *kernel, inputs), outputs, types, attributes)
 
 
-@maker("MATMUL")
+@maker("MATMUL", "MATMUL_T")
 def matmul(draw, op, left, right, out):
     depth, columns = _widths(draw)
     batch, rows, _ = draw.grown([draw.between(1, 3), draw.between(1, 9), max(depth, columns)], [1])
-    a, b = draw.tensor((batch, rows, depth), left, summed=True), draw.data((batch, depth, columns), right, summed=True)
+    batches = [(batch,)] * 2
+    if draw.builder.graph.version.series >= (1, 1):
+        batches = draw.pick(
+            [batches, [(batch,), (1,)], [(2, batch), ()], [(), ()], [(), (2,)], [(2, 1), (1, 1, batch)]]
+        )
+    matrix = (depth, columns) if op == "MATMUL" else (columns, depth)
+    a = draw.tensor((*batches[0], rows, depth), left, summed=True)
+    b = draw.data((*batches[1], *matrix), right, summed=True)
     return draw.op(op, [a, draw.operand(b, right, 0.5), draw.zero_point(left), draw.zero_point(right)], out)
 
 
-@maker("AVG_POOL2D", "MAX_POOL2D")
+@maker("AVG_POOL2D", "MAX_POOL2D", "AVG_POOL2D_ADAPTIVE", "MAX_POOL2D_ADAPTIVE")
 def pool(draw, op, dtype, acc=None):
     channels = draw.channels()
     shape, kernel, attributes = _geometry(draw, 2, channels, 2 * channels, pooling=True)
     x = draw.tensor(shape, dtype, summed=acc is not None)
+    attributes["kernel"] = kernel
+    window = [draw.builder.const_shape(attributes.pop(name)) for name in ("kernel", "stride", "pad") if "ADAPT" in op]
     if acc is None:
-        return draw.op(op, [x], kernel=kernel, nan_mode=draw.pick(NAN_MODES), **attributes)
-    return draw.op(op, [x, draw.zero_point(dtype), draw.zero_point(dtype)], kernel=kernel, acc_type=acc, **attributes)
+        return draw.op(op, [x, *window], nan_mode=draw.pick(NAN_MODES), **attributes)
+    return draw.op(op, [x, draw.zero_point(dtype), draw.zero_point(dtype), *window], acc_type=acc, **attributes)
+
+
+@maker("CONV2D_BLOCK_SCALED")
+def scaled_convolution(draw, op, dtype, _, out):
+    inputs, outputs = _widths(draw)
+    shape, kernel, attributes = _geometry(draw, 2, inputs, inputs * outputs)
+    operands = [*draw.scaled(shape, dtype), *draw.scaled((outputs, *kernel, inputs), dtype)]
+    operands.append(draw.tensor((draw.pick([1, outputs]),), out, summed=True))
+    window = [draw.builder.const_shape(attributes[name]) for name in ("pad", "stride", "dilation")]
+    return draw.op(op, operands + window, block_size=32)
 
 
 @maker("FFT2D", "RFFT2D")
@@ -130,6 +149,6 @@ def resize(draw, op, source, out):
     most = 2 if draw.scale < 10 and channels > 9 else 5
     shape = draw.grown([draw.pick([1, 1, 2]), draw.between(1, most), draw.between(1, most), channels], (1, 2))
     y, x = (_resize_axis(draw, size) for size in shape[1:3])
-    bilinear = draw.chance(0.65) if source.is_float else out is not source
+    bilinear = draw.chance(0.65 * (not draw.blocks)) if source.is_float else out is not source
     image = draw.tensor(tuple(shape), source, summed=bilinear)
     return draw.builder.resize(image, y[:2] + x[:2], (y[2], x[2]), (y[3], x[3]), "BILINEAR" if bilinear else "NEAREST")

@@ -2,13 +2,32 @@
 
 import math
 
-from oracle.numbers import FLOATS, INTEGERS, as_unsigned, clip, fit, limits, nearest, require, scale, wrap
+from oracle.numbers import (
+    FLOATS,
+    INTEGERS,
+    SCALED,
+    as_unsigned,
+    block_of,
+    clip,
+    fit,
+    limits,
+    nearest,
+    number,
+    require,
+    scale,
+    wrap,
+)
 from oracle.tensor import Tensor, each, operator
 
 
 @operator("CAST")
 def cast(out, a, input_unsigned=False):
+    if out.startswith(SCALED):
+        made = [block_of(a.values[i : i + 32], out.removeprefix(SCALED)) for i in range(0, len(a.values), 32)]
+        return Tensor(out, a.shape, [(x, scale) for elements, scale in made for x in elements])
+
     def convert(x):
+        x = number(x)
         if input_unsigned:
             x = as_unsigned(x, a.dtype)
         if out == "bool":

@@ -1,6 +1,6 @@
 """Convolutions and MATMUL. Every product and partial sum is rounded or checked, and padding adds no term."""
 
-from oracle.numbers import fit, times
+from oracle.numbers import FLOATS, fit, nearest, number, times
 from oracle.tensor import Tensor, exact_quotient, operator, positions
 
 
@@ -8,6 +8,8 @@ def dot(pairs, a_zp, b_zp, acc):
     total = 0
     a_zero, b_zero = a_zp.only, b_zp.only
     for a, b in pairs:
+        if acc in FLOATS:
+            a, b = nearest(number(a), acc), nearest(number(b), acc)
         total = fit(total + times(a - a_zero, b - b_zero, acc), acc)
     return total
 
@@ -81,7 +83,18 @@ def transposed(out, x, weight, bias, input_zp, weight_zp, out_pad, stride, acc_t
 
 @operator("MATMUL")
 def matmul(out, a, b, a_zp, b_zp):
-    def element(n, row, column):
-        return dot(((a.at(n, row, i), b.at(n, i, column)) for i in range(a.shape[2])), a_zp, b_zp, out)
+    rank = max(len(a.shape), len(b.shape))
+    a, b = (Tensor(x.dtype, (1,) * (rank - len(x.shape)) + x.shape, x.values) for x in (a, b))
 
-    return Tensor.of(out, (*a.shape[:2], b.shape[2]), element)
+    def element(*position):
+        *batch, row, column = position
+        left, right = ([index % size for index, size in zip(batch, x.shape)] for x in (a, b))
+        return dot(((a.at(*left, row, i), b.at(*right, i, column)) for i in range(a.shape[-1])), a_zp, b_zp, out)
+
+    return Tensor.of(out, (*map(max, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), element)
+
+
+@operator("MATMUL_T")
+def matmul_t(out, a, b, a_zp, b_zp):
+    turned = Tensor.of(b.dtype, (*b.shape[:-2], *b.shape[:-3:-1]), lambda *p: b.at(*p[:-2], p[-1], p[-2]))
+    return matmul(out, a, turned, a_zp, b_zp)

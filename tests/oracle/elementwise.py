@@ -90,7 +90,6 @@ EXACT = {
     "BITWISE_NOT": lambda a: -1 - a,
     "BITWISE_OR": lambda a, b: a | b,
     "BITWISE_XOR": lambda a, b: a ^ b,
-    "CLZ": lambda a: 32 - as_unsigned(a, "int32").bit_length(),
     "EQUAL": lambda a, b: a == b,
     "GREATER": lambda a, b: a > b,
     "GREATER_EQUAL": lambda a, b: a >= b,
@@ -115,6 +114,11 @@ for _name, _function in ARITHMETIC.items():
     operator(_name)(_fitted(_function))
 for _name, _function in EXACT.items():
     operator(_name)(_plain(_function))
+
+
+@operator("CLZ")
+def leading_zeros(out, a):
+    return each(out, lambda x: INTEGERS[out] - as_unsigned(x, out).bit_length(), a)
 
 
 @operator("MAXIMUM")
@@ -146,7 +150,8 @@ def mul(out, a, b, shift):
 def negate(out, a, input_zp, output_zp):
     if out in FLOATS:
         return each(out, lambda x: -x, a)
-    return each(out, lambda x: clip(fit(input_zp.only - x, "int32") + output_zp.only, *limits(out)), a)
+    acc = "int64" if out == "int64" else "int32"
+    return each(out, lambda x: clip(fit(input_zp.only - x, acc) + output_zp.only, *limits(out)), a)
 
 
 def _shifted(out, a, amounts, function):

@@ -21,7 +21,7 @@ def resize(out, x, scale, offset, border, mode):
         return second if 2 * past >= n else first
 
     def rounded(value):
-        return value if out in ("fp16", "bf16") else fit(value, out)
+        return value if out in ("fp16", "bf16") else fit(value, "fp32" if out in FLOATS else out)
 
     def weighted(first, second, past, n):
         if out not in FLOATS:
@@ -39,7 +39,7 @@ def resize(out, x, scale, offset, border, mode):
         ]
         for term in rest:
             total = rounded(total + term)
-        return total
+        return fit(total, out) if out.startswith("fp8") else total
 
     rows, columns = samples(0), samples(1)
     result = Tensor.of(out, (x.shape[0], len(rows), len(columns), x.shape[3]), element)

@@ -53,4 +53,4 @@ class Machine:
             case "CUSTOM":
                 function = self.custom[attributes["domain_name"], attributes["operator_name"]]
                 return function(inputs, bytes(attributes["implementation_attrs"]))
-        return OPERATORS[op](str(outputs[0].dtype), *inputs, **attributes)
+        return OPERATORS[op](str(outputs[0].dtype) if outputs else "", *inputs, **attributes)

@@ -32,13 +32,23 @@ FLOATS = {
     "fp16": Format(5, 10, -14, 65504.0, True),
     "fp8e5m2": Format(5, 2, -14, 57344.0, True),
     "fp8e4m3": Format(4, 3, -6, 448.0, False),
+    "fp6e3m2": Format(3, 2, -2, 28.0, False),
+    "fp6e2m3": Format(2, 3, 0, 7.5, False),
+    "fp4e2m1": Format(2, 1, 0, 6.0, False),
 }
+SATURATING = "fp6e3m2", "fp6e2m3", "fp4e2m1"
+SCALED = "bs32_fp8ue8m0_"  # starts the name of a block-scaled type, whose scalars are (element, scale)
 INTEGERS = {"int4": 4, "int8": 8, "int16": 16, "int32": 32, "int48": 48, "int64": 64, "shape": 64}
 WIDTHS = {"bool": 8, **INTEGERS, **{name: 1 + f.exponent_bits + f.fraction_bits for name, f in FLOATS.items()}}
+WIDTHS |= {"mxint8": 8, "fp8ue8m0": 8}
 
 
 def nearest(x, dtype):
     """Round to nearest, ties to even. Overflow gives infinity, or NaN in a format that has none."""
+    if dtype == "mxint8":
+        return round(clip(x * 64, -128, 127)) / 64 if x == x else 0.0
+    if dtype in SATURATING:
+        x = clip(x, -FLOATS[dtype].largest, FLOATS[dtype].largest) if x == x else 0.0
     _, fraction_bits, lowest_exponent, largest, has_infinity = FLOATS[dtype]
     if x != x or x == 0:
         return float(x)
@@ -55,6 +65,10 @@ def from_bits(bits, dtype):
         return bits != 0
     if dtype in INTEGERS:
         return wrap(bits, dtype)
+    if dtype == "mxint8":
+        return wrap(bits, "int8") / 64
+    if dtype == "fp8ue8m0":
+        return math.nan if bits == 255 else 2.0 ** (bits - 127)
     form = FLOATS[dtype]
     rest, fraction = divmod(bits, 1 << form.fraction_bits)
     sign, exponent = divmod(rest, 1 << form.exponent_bits)
@@ -73,11 +87,36 @@ def every_value(dtype):
 
 def from_bytes(data, dtype, count):
     """Little-endian elements; of two int4 in a byte, the first is the low half."""
+    if dtype.startswith(SCALED):
+        element = dtype.removeprefix(SCALED)
+        scales = from_bytes(data[count * WIDTHS[element] // 8 :], "fp8ue8m0", count // 32)
+        return [(x, scales[i // 32]) for i, x in enumerate(from_bytes(data, element, count))]
     width = WIDTHS[dtype]
-    if width == 4:
-        return [from_bits(data[i // 2] >> 4 * (i % 2) & 15, dtype) for i in range(count)]
+    if width < 8:
+        stream = int.from_bytes(data, "little")
+        return [from_bits(stream >> width * i & (1 << width) - 1, dtype) for i in range(count)]
     size = width // 8
     return [from_bits(int.from_bytes(data[i * size : (i + 1) * size], "little"), dtype) for i in range(count)]
+
+
+def number(x):
+    """A float, or a block-scaled one with its scale applied in fp32."""
+    return nearest(x[0] * x[1], "fp32") if isinstance(x, tuple) else x
+
+
+def block_of(values, element):
+    """The rounded elements, and the smallest scale with which none overflows."""
+    if not all(map(math.isfinite, values)):
+        return [nearest(math.nan, element)] * len(values), math.nan
+    if element == "mxint8":
+        limit = 127.5 / 64
+    else:
+        form = FLOATS[element]
+        limit = form.largest + 2.0 ** (math.frexp(form.largest)[1] - 2 - form.fraction_bits)
+    peak, scale = max(map(abs, values)), 2.0**-127
+    while scale < 2.0**127 and (peak > limit * scale or (peak == limit * scale and element != "fp8e4m3")):
+        scale *= 2
+    return [nearest(x / scale, element) for x in values], scale
 
 
 def limits(dtype):

@@ -55,12 +55,15 @@ def reduce_sum(out, x, axis):
 
 
 @operator("ARGMAX")
-def argmax(out, x, axis, nan_mode):
+def argmax(out, x, axis, nan_mode, pick=larger):
     def first_largest(values):
-        best = _extreme(larger, values, nan_mode)
+        best = _extreme(pick, values, nan_mode)
         return [math.isnan(value) if math.isnan(best) else value == best for value in values].index(True)
 
     return Tensor(out, replaced(x.shape, axis), _along(out, x, axis, first_largest).values)
+
+
+operator("ARGMIN")(functools.partial(argmax, pick=smaller))
 
 
 def _pool(out, x, kernel, stride, pad, function):

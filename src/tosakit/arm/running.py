@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from tosakit.errors import InputError, printable
-from tosakit.numerics.conversion import widen
+from tosakit.numerics.conversion import numbers
 from tosakit.numerics.dtypes import Array
 from tosakit.runtime.interpreter import Interpreter
 
@@ -43,13 +43,13 @@ class Log:
         for op in steps:
             self.write(printable(f"{op.name} {op.node.inputs} -> {op.node.outputs}"))
             for value in op.outputs if self.dump else ():
-                numbers = widen(results[value.name][1], value.dtype).reshape(-1).tolist()
+                shown = numbers(results[value.name][1], value.dtype).reshape(-1).tolist()
                 spec = f"{self.fp_format}f" if value.dtype.is_float else "d"
-                self.write(printable(f"{value.name}: {value} [ {' '.join(format(n, spec) for n in numbers)} ]"))
+                self.write(printable(f"{value.name}: {value} [ {' '.join(format(n, spec) for n in shown)} ]"))
 
 
 def outputs(binary: bytes, inputs: list[Any], level: str, precise: int, bounds: bool, log: Log) -> list[Array]:
-    model = Interpreter(binary, level, precise=bool(precise))
+    model = Interpreter(binary, level, precise=bool(precise)).for_inputs(inputs)
     log.trace(model, inputs)
     names = [value.name for value in model.outputs]
     if precise and bounds:

@@ -76,7 +76,7 @@ def _run(arguments: Namespace) -> int:
 
 def _evaluate(arguments: Namespace, log: Any) -> None:
     from tosakit.formats.files import inside, write_files
-    from tosakit.formats.tensor_files import npy_chunks
+    from tosakit.formats.tensor_files import npy_files
     from tosakit.runtime.interpreter import Interpreter
 
     test = _description(arguments)
@@ -84,6 +84,7 @@ def _evaluate(arguments: Namespace, log: Any) -> None:
     if arguments.validate_only:
         return
     inputs = {name: test.load_input(name) for name, _ in test.inputs}
+    model = model.for_inputs(inputs)
     if arguments.initialize_variable_tensor_from_numpy:
         for name, array in test.variable_values(required=True):
             model.set_variable(name, array)
@@ -105,13 +106,13 @@ def _evaluate(arguments: Namespace, log: Any) -> None:
     for name, file in test.outputs if arguments.output_tensors else ():
         value, array, bounds = results[name]
         path = folder / file if arguments.ofm_file else inside(folder, file)
-        files[path] = npy_chunks(array, value.dtype)
+        files[path] = value.dtype, array
         if bounds is not None:
-            files[path.with_name(f"bounds_{path.name}")] = npy_chunks(bounds, value.dtype)
+            files[path.with_name(f"bounds_{path.name}")] = value.dtype, bounds
     for name, file in test.variables:
         path = test.folder / file if arguments.variable_file else inside(test.folder, file)
-        files[path] = npy_chunks(model.get_variable(name), model.variable(name).dtype)
-    write_files(files, [test.graph_path, *(test.folder / file for _, file in test.inputs)])
+        files[path] = model.variable(name).dtype, model.get_variable(name)
+    write_files(npy_files(files), [test.graph_path, *(test.folder / file for _, file in test.inputs)])
 
 
 def _needs_bounds(test: Any) -> bool:

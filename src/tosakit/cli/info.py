@@ -26,9 +26,13 @@ def main(arguments: Namespace) -> int:
     if status:
         print(f"The graph is {verdict(status)}; `tosakit check` says why.")
         return status
-    print(f"MACs: {facts['macs']:,}")
+    if not facts["dynamic"]:
+        print(f"MACs: {facts['macs']:,}")
     print(f"weights: {facts['weight_bytes']:,} bytes")
-    print(f"peak memory: {facts['peak_bytes']:,} bytes of live tensors")
+    if facts["dynamic"]:
+        print("MACs and peak memory depend on the dynamic dimensions (-1); fix them with --shape.")
+    else:
+        print(f"peak memory: {facts['peak_bytes']:,} bytes of live tensors")
     rows = []
     for feature in [*facts["profiles"], *facts["extensions"], f"level {facts['level']}"]:
         causes = list(facts["causes"].get(feature, {}).items())

@@ -8,9 +8,9 @@ import numpy as np
 from tosakit.cli.common import Model, table
 from tosakit.errors import InputError
 from tosakit.formats.files import file_stems, inside, write_files
-from tosakit.formats.tensor_files import npy_chunks, read_tensor
+from tosakit.formats.tensor_files import npy_files, read_tensor
 from tosakit.graph import Value
-from tosakit.numerics.conversion import widen
+from tosakit.numerics.conversion import numbers
 from tosakit.numerics.dtypes import Array
 from tosakit.runtime.interpreter import Interpreter
 
@@ -19,9 +19,10 @@ def main(arguments: Namespace) -> int:
     model = Model(arguments)
     interpreter = Interpreter(model.graph, arguments.level, precise=arguments.precise, threads=arguments.threads)
     inputs = model.inputs(interpreter.inputs, arguments)
+    interpreter = interpreter.for_inputs(inputs)
     _set_variables(model, interpreter, arguments.variable)
     listed = model.test.outputs if model.test else []
-    outputs = listed or _npy_files([value.name for value in interpreter.outputs])
+    outputs = listed or _file_names([value.name for value in interpreter.outputs])
     names = [name for name, _ in outputs]
     results = interpreter.run_stored(inputs, [*names, *(interpreter.tensors if arguments.dump else ())])
     if skipped := [name for name in names if name not in results]:
@@ -29,13 +30,13 @@ def main(arguments: Namespace) -> int:
 
     files: dict[Path, tuple[Value, Array]] = {}
     if arguments.dump:
-        named = _npy_files(list(interpreter.tensors))
+        named = _file_names(list(interpreter.tensors))
         files |= {arguments.dump / file: results[name] for name, file in named if name in results}
     if arguments.output:
         files |= {inside(arguments.output, file): results[name] for name, file in outputs}
         for name, file in model.test.variables if model.test else ():
             files[inside(arguments.output, file)] = interpreter.variable(name), interpreter.get_variable(name)
-    write_files({path: npy_chunks(array, value.dtype) for path, (value, array) in files.items()}, model.sources)
+    write_files(npy_files({path: (value.dtype, array) for path, (value, array) in files.items()}), model.sources)
 
     written = [f"-> {arguments.output / file}" if arguments.output else "" for _, file in outputs]
     print(table([(name, results[name][0], _preview(*results[name]), place) for name, place in zip(names, written)], ""))
@@ -46,7 +47,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _npy_files(names: list[str]) -> list[tuple[str, str]]:
+def _file_names(names: list[str]) -> list[tuple[str, str]]:
     stems = file_stems(names)
     return [(name, stems[name] + ".npy") for name in dict.fromkeys(names)]
 
@@ -65,6 +66,6 @@ def _set_variables(model: Model, interpreter: Interpreter, settings: list[str]) 
 
 
 def _preview(value: Value, stored: Array) -> str:
-    shown = widen(stored.reshape(-1)[:8], value.dtype)
+    shown = numbers(stored.reshape(-1)[:8], value.dtype)
     text = " ".join(f"{number:.6g}" if value.dtype.is_float else str(number) for number in np.asarray(shown).tolist())
     return f"[{text}{' ...' * (stored.size > 8)}]"

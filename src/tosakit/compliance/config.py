@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tosakit.errors import FormatError, InputError, listing
 from tosakit.formats.files import parse_json, reading
-from tosakit.numerics.dtypes import DTYPES, DType, Shape
+from tosakit.numerics.dtypes import BLOCK, DTYPES, FP8UE8M0, MX_ELEMENTS, DType, Shape
 
 SCHEMA_PATH = Path(__file__).with_name("config.schema.json")
 
@@ -25,6 +25,8 @@ class Rule(NamedTuple):
     dtype: DType | None = None
     shape: Shape | None = None
     unsigned: bool = False  # the result may come as unsigned integers
+    scale_name: str = ""  # the tensor that holds its block scales
+    scale: "Rule | None" = None  # and that tensor's rule
 
 
 @cache
@@ -45,7 +47,16 @@ def read_config(config: Any) -> dict[str, Rule]:
             _validator()(config)
         except (ValueError, TypeError) as error:
             raise FormatError(str(error).replace("data", root, 1)) from None
-        return {name: rule_of(entry, f"{root}.tensors.{name}") for name, entry in config["tensors"].items()}
+        rules = {name: rule_of(entry, f"{root}.tensors.{name}") for name, entry in config["tensors"].items()}
+        for name, rule in rules.items():
+            if rule.scale_name:
+                scale, path = rules.get(rule.scale_name), f"{root}.tensors.{name}"
+                if scale is None or scale.dtype is not FP8UE8M0 or scale.scale_name:
+                    raise FormatError(f"{path}.scale_tensor_name must name another entry, of type FP8UE8M0")
+                if rule.dtype not in MX_ELEMENTS or rule.mode != scale.mode or rule.mode not in ("EXACT", "ULP"):
+                    raise FormatError(f"{path} has scales, so it needs an MX type, and EXACT or ULP as they do")
+                rules[name] = rule._replace(scale=scale)
+        return rules
 
 
 def rule_of(entry: dict[str, Any], path: str = "$") -> Rule:
@@ -71,7 +82,10 @@ def rule_of(entry: dict[str, Any], path: str = "$") -> Rule:
     if dtype and mode != "EXACT" and dtype.is_float == (mode == "RESCALE_INEXACT"):
         raise FormatError(f"{type_path} is {type_name}, which mode {mode} cannot judge")
     unsigned = bool(info.get("unsigned_data") or (type_name and type_name.startswith("U")))
-    return Rule(mode, info, dtype, tuple(map(int, entry["shape"])) if "shape" in entry else None, unsigned)
+    if "scale_tensor_name" in entry and entry.get("block_size", BLOCK) != BLOCK:
+        raise FormatError(f"{path}.block_size is {entry['block_size']}; expected {BLOCK}")
+    shape = tuple(map(int, entry["shape"])) if "shape" in entry else None
+    return Rule(mode, info, dtype, shape, unsigned, entry.get("scale_tensor_name", ""))
 
 
 def rule_named(rules: dict[str, Rule], name: str) -> Rule:

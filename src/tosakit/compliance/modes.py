@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosakit.numerics.dtypes import Array, DType
+from tosakit.numerics.dtypes import MXINT8, Array, DType
 
 Info = dict[str, Any]
 
@@ -24,6 +24,8 @@ class Judged(NamedTuple):
 
 def ulp(values: Array, dtype: DType) -> Array:
     """The unit in the last place that `dtype` has at each value; 0 at zero, infinity and NaN."""
+    if dtype is MXINT8:
+        return np.full(values.shape, 1 / 64)
     power = (values.view(np.int64) & 0x7FF << 52).view(np.float64)
     units = np.maximum(power, dtype.normal_min) * 2.0**-dtype.fraction
     units[(values == 0) | (power == np.inf)] = 0
@@ -42,13 +44,17 @@ def within(result: Array, reference: Array, dtype: DType, away: Any, toward: Any
     away, toward = (np.broadcast_to(e, result.shape)[doubtful] for e in (away, away if toward is None else toward))
     sign = np.where(ideal < 0, -1.0, 1.0)
     x, low, high = sign * x, np.abs(ideal) - toward, np.abs(ideal) + away
-    low, high = (np.where(np.abs(end) > dtype.normal_max, end * np.inf, end) for end in (low, high))
+    if dtype.has_nan:
+        low, high = (np.where(np.abs(end) > dtype.normal_max, end * np.inf, end) for end in (low, high))
+    else:  # the type saturates
+        largest = np.where(sign < 0, 2.0, dtype.normal_max) if dtype is MXINT8 else dtype.normal_max
+        low, high = np.minimum(low, largest), np.minimum(high, largest)
     passed = (x >= low) & (x <= high)
     if dtype.bits >= 16:
         passed |= (x == 0) & (low < dtype.normal_min)  # flushed
     if not dtype.has_infinity:
         passed |= np.isnan(x) & (high == np.inf)
-    passed = np.where(np.isnan(ideal), np.isnan(x), passed | ~np.isfinite(away))
+    passed = np.where(np.isnan(ideal), np.isnan(x) | (not dtype.has_nan), passed | ~np.isfinite(away))
     share[doubtful] = np.where(passed & ~(doubtful_share <= 1), 0, doubtful_share)
     low, high = np.where(sign < 0, -high, low), np.where(sign < 0, -low, high)
     failed = ~passed
@@ -98,11 +104,31 @@ def _abs_error(result: Array, reference: Array, bounds: Array, dtype: DType, inf
     return within(result, reference, dtype, np.maximum(error, info.get("max_compare", 0)))
 
 
-def _reduce_product(result: Array, reference: Array, bounds: Array, dtype: DType, info: Info) -> Judged:
+def _reduce_product(result: Array, reference: Array, bounds: Array | None, dtype: DType, info: Info) -> Judged:
+    if bounds is not None:
+        return _product_in_any_order(result, reference, bounds, dtype, info["n"])
     growth = np.power(1 + 2.0 ** (-info.get("m", dtype.fraction) - 1), info["n"]) - 1
     return within(
         result, reference, dtype, np.maximum(np.abs(reference), 0 if "m" in info else dtype.normal_min) * growth
     )
+
+
+def _product_in_any_order(result: Array, reference: Array, largest: Array, dtype: DType, count: float) -> Judged:
+    """TOSA 1.1 as Arm's verifier has it: partial products may turn subnormal, reach zero or overflow."""
+    unit = 2.0 ** (-dtype.fraction - 1)
+    drift, size = np.power(1 + unit, count - 1), np.abs(reference)
+    rounding = unit * np.fmax(dtype.normal_min * drift * largest / size, 1)  # of the smallest partial product
+    error = np.where(size == 0, 0, size * (np.power(1 + np.minimum(rounding, 0.5), count) - 1))
+    overflowed = np.where(
+        np.isnan(result), (rounding >= 1), np.isinf(result) & (np.signbit(result) == np.signbit(reference))
+    )
+    excused = (largest * drift > dtype.normal_max) & overflowed | np.isinf(largest) & (size != 0)
+    return within(result, reference, dtype, np.where(excused, np.inf, error))
+
+
+def _from_block(result: Array, reference: Array, scales: Array, dtype: DType, info: Info) -> Judged:
+    error = np.maximum(ulp(reference / scales, dtype) * scales, dtype.normal_min)
+    return within(result, reference, dtype, np.where(np.isfinite(reference * error) & (reference != 0), error, 0))
 
 
 def _max_relative(result: Array, reference: Array, bounds: Array, dtype: DType, info: Info) -> Judged:
@@ -155,7 +181,7 @@ def _dot_product(result: Array, reference: Array, bounds: Array, dtype: DType, i
     return Judged(used, wrong, reference[wrong] - room, reference[wrong] + room, size[wrong], sums)
 
 
-MODES: dict[str, Callable[[Array, Array, Array, DType, Info], Judged]] = {
+MODES: dict[str, Callable[[Array, Array, Any, DType, Info], Judged]] = {
     "EXACT": _exact,
     "ULP": _ulp,
     "ABS_ERROR": _abs_error,
@@ -165,5 +191,7 @@ MODES: dict[str, Callable[[Array, Array, Array, DType, Info], Judged]] = {
     "RESCALE_INEXACT": _rescale_inexact,
     "FP_SPECIAL": _fp_special,
     "DOT_PRODUCT": _dot_product,
+    "FROM_BLOCK": _from_block,
 }
-MODES_WITH_BOUNDS = {"ABS_ERROR", "PRECOMPUTED", "RESCALE_INEXACT", "FP_SPECIAL", "DOT_PRODUCT"}
+MODES_WITH_BOUNDS = {"ABS_ERROR", "PRECOMPUTED", "RESCALE_INEXACT", "FP_SPECIAL", "DOT_PRODUCT", "FROM_BLOCK"}
+MODES_THAT_USE_BOUNDS = MODES_WITH_BOUNDS | {"REDUCE_PRODUCT"}  # which has them from TOSA 1.1

@@ -11,10 +11,12 @@ from tosakit.compliance.verdict import Verdict
 from tosakit.compliance.verifier import judge
 from tosakit.errors import Unpredictable
 from tosakit.graph import Value
+from tosakit.numerics import blocks, floats
 from tosakit.numerics.arithmetic import Arithmetic
 from tosakit.numerics.conversion import widen
-from tosakit.numerics.dtypes import Array
+from tosakit.numerics.dtypes import FP8UE8M0, Array
 from tosakit.ops import Operator
+from tosakit.ops.block_scaled import CastToBlockScaled
 from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.inputs import Inputs
 from tosakit.runtime.interpreter import Interpreter
@@ -36,6 +38,7 @@ def _with_bounds(op: Operator, operands: Sequence[Array], results: list[Array], 
 
 def references(model: Interpreter, inputs: Inputs, names: Iterable[str], bounded: bool = True) -> dict[str, Expected]:
     """The named tensors of a precise `model` and, if `bounded`, the bounds of the operators that write them."""
+    model = model.for_inputs(inputs)
     wanted = model.named(names)
     writers = [op for op in model.program.main.steps if bounded and not set(op.outputs).isdisjoint(wanted.values())]
     writers = [op for op in writers if not op.accuracy.exact]
@@ -72,8 +75,20 @@ def judge_operator(op: Operator, operands: Sequence[Array], results: dict[Value,
 
 def _judge_precise(op: Operator, operands: Sequence[Array], results: dict[Value, Array]) -> dict[Value, Verdict]:
     rule = rule_of(op.accuracy.config(op, operands))
-    return {
-        value: judge(rule._replace(dtype=value.dtype), value.name, reference, bounds, results[value])
-        for value, reference, bounds in _with_bounds(op, operands, run_operator(op, _PRECISE, operands), 0)
-        if value in results
-    }
+    scale_rule = rule._replace(dtype=FP8UE8M0, info={"ulp": 1.0})
+    expected = _with_bounds(op, operands, run_operator(op, _PRECISE, operands), 0)
+    verdicts = {}
+    for value, reference, bounds in expected:
+        if value not in results:
+            continue
+        own, result = rule._replace(dtype=value.dtype.element or value.dtype), results[value]
+        if value.dtype.element:
+            own = own._replace(scale=scale_rule)
+        elif value.dtype is FP8UE8M0:
+            own = scale_rule
+        elif isinstance(op, CastToBlockScaled):  # without the device's scales, they are taken to be ours
+            scales = results.get(op.output_scale, floats.encode(expected[1].reference, FP8UE8M0))
+            own = own._replace(scale=scale_rule)
+            reference, result = blocks.joined(reference, expected[1].reference), blocks.joined(result, scales)
+        verdicts[value] = judge(own, value.name, reference, bounds, result)
+    return verdicts

@@ -9,8 +9,9 @@ from tosakit.compliance import modes
 from tosakit.compliance.config import Rule, read_config, rule_named
 from tosakit.compliance.verdict import Element, Verdict
 from tosakit.errors import InputError, Unsupported
-from tosakit.numerics.conversion import as_array, first_false, to_stored, widen
-from tosakit.numerics.dtypes import DTYPES, Array, DType
+from tosakit.numerics import blocks
+from tosakit.numerics.conversion import as_array, block_parts, first_false, to_stored, unpacked, widen
+from tosakit.numerics.dtypes import FP8UE8M0, I64, MXINT8, TYPES_OF_1_0, Array, DType
 
 _CHUNK = 1 << 14  # elements whose temporaries stay in the cache
 
@@ -19,6 +20,7 @@ def verify_data(ref: Any, bounds: Any, imp: Any, config: Any, name: str) -> Verd
     """Judge `imp`, the result for tensor `name`, against the precise reference and its bounds, which may be None.
 
     `config` is a compliance configuration, as a dict or JSON text. A bad configuration or reference raises.
+    Where it names a tensor of scales, `ref` and `imp` are each the tuple (elements, scales).
     """
     return judge(rule_named(read_config(config), name), name, ref, bounds, imp)
 
@@ -26,23 +28,48 @@ def verify_data(ref: Any, bounds: Any, imp: Any, config: Any, name: str) -> Verd
 def judge(rule: Rule, name: str, reference: Any, bounds: Any, result: Any) -> Verdict:
     if rule.mode not in modes.MODES:
         raise Unsupported(f"tosakit lacks the verifier mode {rule.mode}")
+    if rule.scale:
+        return _judge_blocks(rule, rule.scale, name, reference, result)
     result, reference = as_array(result, "the result"), as_array(reference, "the reference")
     shape = reference.shape if rule.shape is None else rule.shape
     dtype = rule.dtype or _implied_type(rule, reference, result)
     reference = _expected(reference, "reference", name, rule, dtype, shape)
-    if rule.mode not in modes.MODES_WITH_BOUNDS:
-        bounds = reference
-    elif bounds is None:
+    if bounds is None and rule.mode in modes.MODES_WITH_BOUNDS:
         raise InputError(f"mode {rule.mode} needs a bounds tensor for {name!r}; precise mode writes it")
+    if bounds is None or rule.mode not in modes.MODES_THAT_USE_BOUNDS:
+        bounds = None
     else:
         bounds = _expected(as_array(bounds, "the bounds"), "bounds tensor", name, rule, dtype, shape)
         _check_bounds(rule, name, reference, bounds)
+        bounds = bounds.reshape(-1)
 
+    result = unpacked(result, dtype, shape)
     if fault := result_fault(result, dtype, shape, rule.unsigned):
         return Verdict(name, rule.mode, reference.size, reason=fault)
     result = result.astype(result.dtype.newbyteorder("="), copy=False).view(dtype.storage)
     with np.errstate(all="ignore"):
-        return _apply(rule, name, dtype, shape, result.reshape(-1), reference.reshape(-1), bounds.reshape(-1))
+        return _apply(rule, name, dtype, shape, result.reshape(-1), reference.reshape(-1), bounds)
+
+
+def _judge_blocks(rule: Rule, scale_rule: Rule, name: str, reference: Any, result: Any) -> Verdict:
+    """The scales first; then the elements, against the reference's at the scales that the result chose."""
+    ideal, ideal_scales = block_parts(reference, f"the reference for {name!r}")
+    rule = rule._replace(scale=None, shape=ideal.shape if rule.shape is None else rule.shape)
+    try:
+        elements, scales = block_parts(result, "the result", rule.dtype, ideal.shape)
+    except InputError as error:
+        return Verdict(name, rule.mode, ideal.size, reason=str(error))
+    if rule.mode == "ULP" and not result_fault(scales, FP8UE8M0, ideal_scales.shape, False):
+        ideal = _expected(ideal, "reference", name, rule, rule.dtype or MXINT8, rule.shape or ())
+        chosen = widen(scales.view(FP8UE8M0.storage), FP8UE8M0)
+        free = np.isnan(ideal_scales)  # a block with an infinity or NaN may hold anything
+        with np.errstate(all="ignore"):
+            ideal = ideal * blocks.spread(ideal_scales / chosen)
+        ideal_scales = np.where(free, chosen, ideal_scales) if ideal_scales.dtype == np.float64 else ideal_scales
+        if rule.dtype and not result_fault(elements, rule.dtype, ideal.shape, False):
+            ideal = np.where(blocks.spread(free), widen(elements.view(rule.dtype.storage), rule.dtype), ideal)
+    verdict = judge(scale_rule, rule.scale_name or name, ideal_scales, None, scales)
+    return judge(rule, name, ideal, None, elements) if verdict else verdict
 
 
 def result_fault(result: Array, dtype: DType, shape: tuple[int, ...], unsigned: bool) -> str:
@@ -58,16 +85,18 @@ def _has_type(array: Array, dtype: DType, unsigned: bool = False) -> bool:
         return False
     if found.name in (dtype.storage.name, dtype.ml_name):
         return True
-    return (
-        found.type is np.void and not found.names if dtype.ml_name else unsigned and dtype.is_int and found.kind == "u"
-    )
+    if dtype.ml_name or dtype is MXINT8:
+        return (found.type is np.void and not found.names) or (dtype is MXINT8 and found.kind == "i")
+    return unsigned and dtype.is_int and found.kind == "u"
 
 
 def _implied_type(rule: Rule, reference: Array, result: Array) -> DType:
     """The earliest configurations name no type."""
     floats = reference.dtype.kind not in "biu"
     suited = [
-        dtype for dtype in DTYPES if dtype.is_float == floats and _has_type(result if floats else reference, dtype)
+        dtype
+        for dtype in (*TYPES_OF_1_0, I64)
+        if dtype.is_float == floats and _has_type(result if floats else reference, dtype)
     ]
     suited = [dtype for dtype in suited if dtype.bits == 8 * dtype.storage.itemsize and dtype.kind != "shape"]
     if len(suited) != 1 or (rule.mode != "EXACT" and floats == (rule.mode == "RESCALE_INEXACT")):
@@ -97,7 +126,7 @@ def _check_bounds(rule: Rule, name: str, reference: Array, bounds: Array) -> Non
 
 
 def _apply(
-    rule: Rule, name: str, dtype: DType, shape: tuple[int, ...], result: Array, reference: Array, bounds: Array
+    rule: Rule, name: str, dtype: DType, shape: tuple[int, ...], result: Array, reference: Array, bounds: Array | None
 ) -> Verdict:
     mode, count = modes.MODES[rule.mode], len(result)
     chunk = _CHUNK if dtype.is_float else 16 * _CHUNK
@@ -106,7 +135,7 @@ def _apply(
     for start in range(0, count, chunk):
         part = slice(start, start + chunk)
         values = widen(result[part], dtype)
-        judged = mode(values, reference[part], bounds[part], dtype, rule.info)
+        judged = mode(values, reference[part], None if bounds is None else bounds[part], dtype, rule.info)
         used, total, squares = max(used, judged.used), total + judged.sums[0], squares + judged.sums[1]
         if len(judged.wrong):
             wrong.append(judged.wrong + start)

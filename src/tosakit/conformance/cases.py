@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tosakit.checker import check
 from tosakit.compliance.config import Rule, read_config, rule_named
 from tosakit.compliance.diff import judge_outputs
-from tosakit.compliance.modes import MODES_WITH_BOUNDS
+from tosakit.compliance.modes import MODES_THAT_USE_BOUNDS
 from tosakit.compliance.reference import references
 from tosakit.compliance.verdict import Verdict
 from tosakit.compliance.verifier import judge
@@ -81,6 +81,8 @@ class Case:
 
     def model(self, precise: bool = False) -> Interpreter:
         model = Interpreter(self.graph, self.level, precise=precise, threads=self.threads)
+        if model.graph.family:
+            model = model.for_inputs(self.inputs)
         for name, array in self.description.variable_values(lambda name: not model.variable(name).data):
             model.set_variable(name, array)
         return model
@@ -121,12 +123,18 @@ class Case:
     def _by_rules(self, rules: dict[str, Rule], results: Mapping[str, Array], own: bool) -> list[Verdict]:
         if own and all(rule.mode == "EXACT" and rule.dtype and not rule.dtype.is_float for rule in rules.values()):
             return [judge(rule, name, results[name], None, results[name]) for name, rule in rules.items()]
-        bounded = any(rule.mode in MODES_WITH_BOUNDS for rule in rules.values())
+        bounded = any(rule.mode in MODES_THAT_USE_BOUNDS for rule in rules.values())
         expected = references(self.model(precise=True), self.inputs, rules, bounded)
-        return [
-            judge(rule._replace(unsigned=True), name, expected[name].reference, expected[name].bounds, results[name])
-            for name, rule in rules.items()
-        ]
+        verdicts = []
+        for name, rule in rules.items():
+            reference: Any = expected[name].reference
+            result: Any = results[name]
+            if rule.scale_name in rules:  # the scales are an output of their own
+                reference, result = (reference, expected[rule.scale_name].reference), (result, results[rule.scale_name])
+            elif rule.mode == "ULP" and any(other.scale_name == name for other in rules.values()):
+                continue  # judged with their elements
+            verdicts.append(judge(rule._replace(unsigned=True), name, reference, expected[name].bounds, result))
+        return verdicts
 
 
 class Selection(NamedTuple):

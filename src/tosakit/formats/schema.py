@@ -29,11 +29,17 @@ _DTYPE = Scalar("I", 0, _DTYPE_NAMES.split())
 _NAMES = Vector(str)
 
 
+def _block_enumeration(prefix: str, *sizes: int) -> Scalar:
+    """Its numbers are the sizes themselves; those between have no name in Arm's schema."""
+    return Scalar("I", 0, ["UNKNOWN", *(f"{prefix}_{size}" if size in sizes else str(size) for size in range(1, 33))])
+
+
 def _wire_type(field: fields.Attribute[Any]) -> Type:
     if isinstance(field, fields.Choice):
         return Scalar("I", 0, ("UNKNOWN", *field.choices))
     kinds: dict[type, Type] = {
         fields.Int: _INT,
+        fields.BlockSize: _block_enumeration("BLOCK_SIZE", 1, 32),
         fields.Flag: _FLAG,
         fields.Ints: Vector(_INT),
         fields.AccumulatorType: _DTYPE,
@@ -67,7 +73,7 @@ _TENSOR: Table = {
     "size": _LONG,
     "scale_type": _DTYPE,
     "scale_data": bytes,
-    "block_shape": Scalar("I"),
+    "block_shape": _block_enumeration("BLOCK_SHAPE", 32),
     "scale_offset": _LONG,
     "scale_size": _LONG,
 }

@@ -1,19 +1,23 @@
-"""Tensors in .npy, .npz and Arm's .json files, with bf16 and fp8 stored as Arm's tools do."""
+"""Tensors in .npy, .npz and Arm's .json files, with the small floats stored as Arm's tools do."""
 
 import io
 import math
+import os
 import re
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tosakit.errors import FormatError
 from tosakit.formats.files import parse_json, read_bytes, reading
+from tosakit.numerics import blocks
 from tosakit.numerics.conversion import as_array, to_stored
-from tosakit.numerics.dtypes import BF16, DTYPES, FP8E4M3, Array, DType
-from tosakit.numerics.packing import Bytes
+from tosakit.numerics.dtypes import BF16, DTYPES, FP8E4M3, FP8UE8M0, Array, DType
+from tosakit.numerics.packing import Bytes, pack, packed_shape
 
-_DESCRIPTORS = {BF16: "<V2", FP8E4M3: "<V1"}
+_DESCRIPTORS = {BF16: "<V2", FP8E4M3: "<V1", FP8UE8M0: "<V1"}
 
 
 def read_tensors(path: Path) -> dict[str, Array]:
@@ -22,7 +26,17 @@ def read_tensors(path: Path) -> dict[str, Array]:
     with reading(path):
         if data.startswith(b"PK"):
             return _parse_archive(data)
-        return {"": _parse_json(data) if path.suffix.lower() == ".json" else _parse_npy(data)}
+        array = _parse_json(data) if path.suffix.lower() == ".json" else _parse_npy(data)
+    if (array.itemsize == 1 or array.dtype == np.float64) and os.path.exists(scale_path(path)):
+        elements = array.view(blocks.Elements)
+        elements.scales = partial(read_tensor, scale_path(path))
+        return {"": elements}
+    return {"": array}
+
+
+def scale_path(path: Path) -> Path:
+    """Where the scales of a block-scaled tensor are."""
+    return path.with_name(f"{path.stem}_scale{path.suffix}")
 
 
 def read_tensor(path: Path, name: str = "") -> Array:
@@ -87,7 +101,24 @@ def _parse_npy(data: bytes) -> Array:
 
 def npy_chunks(stored: Array, dtype: DType) -> list[Bytes]:
     """The contents of an .npy file for a tensor in stored form."""
-    descriptor = _DESCRIPTORS.get(dtype, stored.dtype.str) if stored.dtype == dtype.storage else stored.dtype.str
+    descriptor: object = np.lib.format.dtype_to_descr(stored.dtype)
+    if stored.dtype == dtype.storage and not dtype.element:
+        descriptor = _DESCRIPTORS.get(dtype, descriptor)
+        if (shape := packed_shape(stored.shape, dtype)) != stored.shape:
+            stored = np.frombuffer(pack(stored, dtype), np.uint8).reshape(shape)
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": descriptor, "fortran_order": False, "shape": stored.shape})
     return [header.getvalue(), np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data]
+
+
+def npy_files(tensors: Mapping[Path, tuple[DType, Array]]) -> dict[Path, list[Bytes]]:
+    """The files for stored tensors. Block scales get one of their own, unless another tensor has its name."""
+    files: dict[Path, list[Bytes]] = {}
+    taken = {str(path).lower() for path in tensors}
+    for path, (dtype, stored) in tensors.items():
+        if dtype.element and str(scale_path(path)).lower() not in taken:
+            elements, scales = blocks.split(stored)
+            files |= {path: npy_chunks(elements, dtype.element), scale_path(path): npy_chunks(scales, FP8UE8M0)}
+        else:
+            files[path] = npy_chunks(stored, dtype)
+    return files

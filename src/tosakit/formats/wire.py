@@ -3,15 +3,20 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tosakit.dynamic import with_family
 from tosakit.errors import FormatError, Unsupported
+from tosakit.formats import compatibility, flatbuffer
 from tosakit.formats.flatbuffer import Document
-from tosakit.formats.schema import attribute_table_name
-from tosakit.graph import Block, Graph, Names, Node, Value
-from tosakit.numerics.dtypes import DTYPES, SHAPE, DType
+from tosakit.formats.schema import GRAPH, IDENTIFIER, attribute_table_name
+from tosakit.graph import UNRANKED, Block, Graph, Names, Node, Unranked, Value
+from tosakit.numerics.dtypes import BLOCK, BLOCK_SCALED, DTYPES, FP8UE8M0, SHAPE, DType
+from tosakit.numerics.packing import Bytes, pack, unpack
 from tosakit.ops import OPERATORS, fields
 from tosakit.target import V1_0, V1_1, Version
 
 _DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES}
+_MOST_INLINE = 15 << 27  # bytes of constants; a flatbuffer holds 2 GB, and the rest of the graph needs room too
+_ALIGNMENT = 16
 
 
 def version_of(document: Document) -> Version:
@@ -28,6 +33,7 @@ def version_of(document: Document) -> Version:
 def to_graph(document: Document, file: bytes = b"") -> Graph:
     """`file` holds the constants that lie outside the flatbuffer."""
     graph = Graph(version_of(document), [])
+    compatibility.require_readable(document)
     regions = sorted(document.get("regions", []), key=lambda region: region.get("name") != "main")
     # Control flow names a region, or else a block. Here every block is a region of its own.
     taken = Names()
@@ -46,7 +52,7 @@ def to_graph(document: Document, file: bytes = b"") -> Graph:
         for node in block.nodes:
             for name in _region_attributes(node):
                 node.attributes[name] = aliases.get(node.attributes[name], node.attributes[name])
-    return graph
+    return with_family(graph)
 
 
 def _region_attributes(node: Node) -> Iterable[str]:
@@ -56,23 +62,42 @@ def _region_attributes(node: Node) -> Iterable[str]:
     return [field.name for field in declared if isinstance(field, fields.Region) and field.name in node.attributes]
 
 
+def _number(entry: int | str) -> int:
+    """Of a block size, which a document may name."""
+    return entry if isinstance(entry, int) else int(entry.rpartition("_")[2].replace("UNKNOWN", "0"))
+
+
+def _outside(tensor: Document, file: bytes, prefix: str = "") -> Bytes:
+    start = tensor[f"{prefix}offset"]
+    if (end := start + tensor.get(f"{prefix}size", 0)) > len(file):
+        name = tensor.get("name", "")
+        raise FormatError(f"the data of {name!r} ends at byte {end}, but the file at {len(file)}; it is cut off")
+    return memoryview(file)[start:end]
+
+
 def _to_value(tensor: Document, file: bytes) -> Value:
-    name, kind, data = tensor.get("name", ""), tensor.get("type", "UNKNOWN"), tensor.get("data")
+    name, kind = tensor.get("name", ""), tensor.get("type", "UNKNOWN")
     if kind == "UNKNOWN":
         raise FormatError(f"tensor {name!r} has no type")
-    if kind not in _DTYPES or tensor.get("block_shape"):
-        raise Unsupported(
-            f"tensor {name!r} has type {kind}{', block-scaled' * bool(tensor.get('block_shape'))}, which tosakit lacks"
-        )
-    if tensor.get("is_unranked"):
-        raise Unsupported(f"tensor {name!r} has no rank; tosakit needs static shapes")
-    if (offset := tensor.get("offset", 0)) > 1:
-        end = offset + tensor.get("size", 0)
-        if end > len(file):
-            raise FormatError(f"the data of {name!r} ends at byte {end}, but the file at {len(file)}; it is cut off")
-        data = memoryview(file)[offset:end]
-    shape = tuple(tensor.get("shape", ()))
-    return Value(name, _DTYPES[kind], (0,) if kind == "SHAPE" and not shape else shape, data or None)
+    if kind not in _DTYPES:
+        raise Unsupported(f"tensor {name!r} has type number {kind}, which is newer than tosakit")
+    data = _outside(tensor, file) if tensor.get("offset", 0) > 1 else tensor.get("data")
+    shape = UNRANKED if tensor.get("is_unranked") else tuple(tensor.get("shape", ()))
+    value = Value(name, _DTYPES[kind], (0,) if kind == "SHAPE" and not shape else shape, data or None)
+    if data and value.dtype.bits < 8 and value.dtype.is_float and BLOCK <= value.size <= len(data):
+        codes = unpack(data, FP8UE8M0, (value.size,))
+        if not codes.max() >> value.dtype.bits:  # tosa-translate gives each block-scaled element a byte
+            data = value.data = pack(codes, value.dtype)
+    if "block_shape" in tensor and (block := _number(tensor["block_shape"])):
+        scale = tensor.get("scale_type", "UNKNOWN")
+        if block != BLOCK or scale != "FP8UE8M0" or value.dtype not in BLOCK_SCALED:
+            found = f"{kind} in blocks of {block} with {scale} scales"
+            raise Unsupported(f"tensor {name!r} is {found}; tosakit knows the MX types, with 32 and FP8UE8M0")
+        if data:
+            scales = _outside(tensor, file, "scale_") if tensor.get("scale_offset", 0) > 1 else tensor.get("scale_data")
+            value.data = b"".join([data[: value.nbytes], scales or b""] if len(data) >= value.nbytes else [data])
+        value.dtype = BLOCK_SCALED[value.dtype]
+    return value
 
 
 def _to_block(document: Document, region: str, graph: Graph, file: bytes) -> Block:
@@ -89,12 +114,20 @@ def _to_block(document: Document, region: str, graph: Graph, file: bytes) -> Blo
             block.values.append(value)
     for shape in document.get("shapes", []):
         block.values.append(Value(shape.get("name", ""), SHAPE, (shape.get("rank", 0),), shape.get("data")))
+    inputs = set(block.inputs)
+    unfilled: set[str] = set()
     for operator in document.get("operators", []):
         op, attributes = operator.get("op", "UNKNOWN"), operator.get("attribute", {})
         if isinstance(op, int):
             raise Unsupported(f"the file uses operator number {op}, which is newer than tosakit")
+        if op == "CONST" and inputs and not inputs.isdisjoint(operator.get("outputs", ())):
+            unfilled = unfilled or {value.name for value in block.values if not value.data}
+            if unfilled.issuperset(operator["outputs"]):  # Arm's lazily generated tests turn constants into inputs
+                continue
         if "acc_type" in attributes:
             attributes["acc_type"] = _DTYPES.get(attributes["acc_type"])
+        elif "block_size" in attributes:
+            attributes["block_size"] = _number(attributes["block_size"])
         location = operator["location"].get("text", "") if "location" in operator else ""
         location = "" if location == "loc(unknown)" else location
         block.nodes.append(Node(op, operator.get("inputs", []), operator.get("outputs", []), attributes, location))
@@ -142,7 +175,28 @@ def to_document(graph: Graph) -> Document:
     for block in graph.blocks:
         names = {name: taken.fresh(name) for name in dict.fromkeys(value.name for value in block.values)}
         regions.append({"name": block.region, "blocks": [_block_document(block, names, graph.variables)]})
-    return {"version": dict(zip(("_major", "_minor", "_patch", "_draft"), graph.version)), "regions": regions}
+    version = dict(zip(("_major", "_minor", "_patch", "_draft"), graph.version))
+    version["_draft"] |= graph.version.series == V1_1  # 1.1 is not released, and tosa-translate insists on that
+    return {"version": version, "regions": regions} | compatibility.stamp(graph)
+
+
+def to_chunks(graph: Graph, most_inline: int = _MOST_INLINE) -> list[Bytes]:
+    """The contents of a binary file. Constants that are too much for a flatbuffer follow it, and are not copied."""
+    document = to_document(graph)
+    tensors = [tensor for region in document["regions"] for tensor in region["blocks"][0]["tensors"]]
+    parts = [(tensor, prefix) for tensor in tensors for prefix in ("", "scale_") if f"{prefix}data" in tensor]
+    if sum(len(tensor[f"{prefix}data"]) for tensor, prefix in parts) <= most_inline:
+        return [flatbuffer.write(document, GRAPH, IDENTIFIER)]
+    outside = [(tensor, prefix, tensor.pop(f"{prefix}data")) for tensor, prefix in parts]
+    for tensor, prefix, data in outside:
+        tensor |= {f"{prefix}offset": 1, f"{prefix}size": len(data)}
+    end = len(flatbuffer.write(document, GRAPH, IDENTIFIER))  # the true offsets take the same room
+    chunks: list[Bytes] = []
+    for tensor, prefix, data in outside:
+        chunks += [bytes(-end % _ALIGNMENT), data]
+        tensor[f"{prefix}offset"] = end + -end % _ALIGNMENT
+        end = tensor[f"{prefix}offset"] + len(data)
+    return [flatbuffer.write(document, GRAPH, IDENTIFIER), *chunks]
 
 
 def _block_document(block: Block, names: dict[str, str], variables: list[Value]) -> Document:
@@ -150,7 +204,15 @@ def _block_document(block: Block, names: dict[str, str], variables: list[Value])
         return [names.get(name, name) for name in originals]
 
     def tensor(value: Value, name: str, **more: Any) -> Document:
-        described = {"name": name, "shape": value.shape, "type": value.dtype.name.upper(), **more}
+        element = value.dtype.element
+        described = {"name": name, "shape": value.shape, "type": (element or value.dtype).name.upper(), **more}
+        if isinstance(value.shape, Unranked):
+            described |= {"shape": (), "is_unranked": True}
+        if element:
+            described |= {"scale_type": "FP8UE8M0", "block_shape": BLOCK}
+        if value.data and element:
+            data, size = memoryview(value.data), element.byte_size(value.size)
+            return described | {"data": data[:size], "scale_data": data[size:]}
         return described | {"data": value.data} if value.data else described
 
     operators = []

@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tosakit.errors import Status
-from tosakit.numerics import floats
-from tosakit.numerics.conversion import first_false, widen
-from tosakit.numerics.dtypes import BOOL, FP16, FP32, FP64, Array, DType, Shape
+from tosakit.numerics import blocks, floats
+from tosakit.numerics.conversion import first_false, numbers
+from tosakit.numerics.dtypes import BOOL, FP8UE8M0, FP16, FP32, FP64, I64, Array, DType, Shape
 from tosakit.numerics.window import Window
 
 Values = Any  # an array, a scalar or a symbolic stand-in
 Combine = Callable[[Sequence[Values], Sequence[Values]], Sequence[Values]]
 Piece = tuple[Callable[[Values], Values], Array]  # selects a view of the result; the stored elements that go there
+
+_PRECISE_BLOCKS = DType("block-scaled fp64", "float", 64, [("value", "float64"), ("scale", "float64")], element=FP64)
 
 
 class Weights(NamedTuple):
@@ -43,15 +45,17 @@ class Arithmetic:
 
     def held(self, dtype: DType) -> DType:
         """The type that tensors declared as `dtype` have in this mode."""
-        return FP64 if self.precise and dtype.is_float else dtype
+        return (_PRECISE_BLOCKS if dtype.element else FP64) if self.precise and dtype.is_float else dtype
 
     def read(self, stored: Values, dtype: DType) -> Values:
         if dtype.is_float:
-            return widen(stored, dtype) if self.precise else floats.decode(stored, dtype)
+            return numbers(stored, dtype) if self.precise else floats.decode(stored, dtype)
         return stored if dtype is BOOL else stored.astype(np.int64)
 
     def write(self, values: Values, dtype: DType) -> Values:
-        """The stored form of values that `dtype` holds exactly."""
+        """The stored form of values that `dtype` holds exactly. Block-scaled ones come as (elements, scales)."""
+        if dtype.element:
+            return blocks.joined(self.write(values[0], dtype.element), self.write(values[1], FP8UE8M0))
         return floats.encode(values, self.held(dtype)) if dtype.is_float else np.asarray(values, dtype.storage)
 
     def require(self, holds: Values, rule: str, message: str, *values: Values, hint: str = "") -> None:
@@ -89,9 +93,15 @@ class Arithmetic:
         return floats.round_to(values, self.held(dtype))
 
     def add(self, a: Values, b: Values, dtype: DType, rule: str = "overflow") -> Values:
+        if dtype is I64:
+            self.require((a ^ (a + b)) & (b ^ (a + b)) >= 0, rule, "{} + {} overflows int64", a, b)
+            return a + b
         return self.round(a + b, dtype) if dtype.is_float else self.fit(a + b, dtype, rule, "{} + {}", a, b)
 
     def subtract(self, a: Values, b: Values, dtype: DType) -> Values:
+        if dtype is I64:
+            self.require((a ^ b) & (a ^ (a - b)) >= 0, "overflow", "{} - {} overflows int64", a, b)
+            return a - b
         return self.round(a - b, dtype) if dtype.is_float else self.fit(a - b, dtype, "overflow", "{} - {}", a, b)
 
     def to_int(self, values: Values, low: int, high: int) -> Values:
@@ -131,6 +141,9 @@ class Arithmetic:
     def accumulate(self, values: Values, axis: int, operation: np.ufunc, dtype: DType) -> Values:
         """Sum or multiply along an axis in order, in `dtype`."""
         start = np.full_like(values.take([0], axis), operation.identity)
+        if dtype is I64:  # no wider type would show the overflow, so each step is tested
+            sums = values.cumsum(axis)
+            return self.add(sums - values, values, dtype, "accumulator-overflow").take([-1], axis)
         return self._accumulate(start, values, axis, operation, dtype)
 
     def window_fold(self, values: Values, window: Window, identity: Values, combine: Combine) -> Values:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from tosakit.errors import InputError
-from tosakit.numerics import floats
-from tosakit.numerics.dtypes import BOOL, FP64, Array, DType, Shape
+from tosakit.numerics import blocks, floats
+from tosakit.numerics.dtypes import BLOCK, BOOL, FP8UE8M0, FP64, MXINT8, Array, DType, Shape
+from tosakit.numerics.packing import packed_shape, unpack
 
 
 def as_array(given: Any, what: str) -> Array:
@@ -18,6 +19,9 @@ def as_array(given: Any, what: str) -> Array:
 
 def to_stored(given: Any, dtype: DType, what: str, *, unsigned: bool = False) -> Array:
     """`given` in the stored form of `dtype`. `unsigned` says that the graph reads the bits as unsigned."""
+    if dtype.element:
+        elements, scales = block_parts(given, what)
+        return blocks.joined(to_stored(elements, dtype.element, what), to_stored(scales, FP8UE8M0, what))
     array = as_array(given, what)
     found = array.dtype
     if found == dtype.storage and dtype.bits == 8 * found.itemsize and dtype is not BOOL:
@@ -25,7 +29,12 @@ def to_stored(given: Any, dtype: DType, what: str, *, unsigned: bool = False) ->
     same_width = found.itemsize == dtype.storage.itemsize
     is_bytes = found.type is np.void and not found.names
     if dtype.ml_name and same_width and (is_bytes or found.kind == "u" or found.name == dtype.ml_name):
-        return array.astype(dtype.storage) if found.kind == "u" else array.view(dtype.storage)
+        bits = array.astype(dtype.storage) if found.kind == "u" else array.view(dtype.storage)
+        if dtype.bits < 8 and (bits >> dtype.bits).any():
+            raise InputError(f"{what} has a byte for each {dtype} element, but some have over {dtype.bits} bits set")
+        return bits
+    if dtype is MXINT8 and same_width and (is_bytes or found.kind == "i"):
+        return array.view(dtype.storage)
 
     expected = f"{what} must be {dtype}, but is {found.name}"
     if found.type.__module__.startswith("ml_dtypes"):
@@ -63,10 +72,49 @@ def to_stored(given: Any, dtype: DType, what: str, *, unsigned: bool = False) ->
 
 def widen(stored: Array, dtype: DType) -> Array:
     """A stored tensor as precise mode holds it."""
+    if dtype.element:
+        elements, scales = blocks.split(stored)
+        return blocks.joined(widen(elements, dtype.element), widen(scales, FP8UE8M0))
     if dtype.is_float and stored.dtype != FP64.storage:
         with np.errstate(invalid="ignore"):  # signalling NaNs
             return floats.decode(stored, dtype).astype(np.float64)
     return stored
+
+
+def numbers(stored: Array, dtype: DType) -> Array:
+    """As `widen`, but with any block scales applied. It takes any selection of a tensor's elements."""
+    if dtype.element:
+        return widen(stored["value"], dtype.element) * widen(stored["scale"], FP8UE8M0)
+    return widen(stored, dtype)
+
+
+def unpacked(array: Array, dtype: DType, shape: Shape) -> Array:
+    """With a byte for each element, if `array` is a packed fp4 or fp6 tensor of that shape."""
+    if array.shape != shape and array.itemsize == 1 and array.shape == packed_shape(shape, dtype):
+        return unpack(array.tobytes(), dtype, shape)
+    return array
+
+
+def block_parts(given: Any, what: str, dtype: DType | None = None, shape: Shape = ()) -> tuple[Array, Array]:
+    """The elements and scales of a block-scaled tensor in any form. Given its elements' type, they may be packed."""
+    if isinstance(given, blocks.Elements) and given.scales:
+        given = given, given.scales()
+    if isinstance(given, np.ndarray) and given.dtype.names == ("value", "scale") and given.ndim:
+        elements, scales = blocks.split(given)
+        if given.shape[-1] % BLOCK == 0 and blocks.spread(scales).tobytes() != given["scale"].tobytes():
+            raise InputError(f"{what} has different scales within a block of {BLOCK}")
+    elif isinstance(given, tuple) and len(given) == 2:
+        elements, scales = (as_array(part, what) for part in given)
+    else:
+        advice = "give the tuple (elements, scales), or put NAME_scale.npy beside NAME.npy"
+        raise InputError(f"{what} is block-scaled, and lacks its scales; {advice}")
+    if dtype:
+        elements = unpacked(elements, dtype, shape)
+        check_shape(elements.shape, shape, what)
+    if not elements.ndim or elements.shape[-1] % BLOCK:
+        raise InputError(f"{what} has shape {list(elements.shape)}; its rows must be whole blocks of {BLOCK}")
+    check_shape(scales.shape, blocks.scale_shape(elements.shape), f"the scales of {what}")
+    return elements, scales
 
 
 def first_false(passed: Array) -> Shape:

@@ -10,22 +10,26 @@ from tosakit.errors import InputError
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+BLOCK = 32  # elements that share a scale
+
 
 class DType:
-    """An element type. `storage` is how arrays hold it: bf16 and fp8 as their bits, int4 and int48 widened."""
+    """An element type. `storage` is how arrays hold it: small floats as their bits, int4 and int48 widened."""
 
     def __init__(
         self,
         name: str,
         kind: Literal["bool", "int", "float", "shape"],
         bits: int,
-        storage: str,
+        storage: Any,
         *,
         fraction: int = 0,
         min_exponent: int = 0,
         largest: float = 0.0,
         has_infinity: bool = True,
+        has_nan: bool = True,
         ml_name: str = "",
+        element: "DType | None" = None,
     ) -> None:
         self.name = name
         self.kind = kind
@@ -39,11 +43,13 @@ class DType:
         self.normal_min = 2.0**min_exponent
         self.normal_max = largest
         self.has_infinity = has_infinity
+        self.has_nan = has_nan
         self.ml_name = ml_name  # set for the types that NumPy lacks
+        self.element = element  # set for a block-scaled type
 
     def byte_size(self, elements: int) -> int:
         """Bytes that a file needs for this many elements."""
-        return (elements * self.bits + 7) // 8
+        return (elements * self.bits + 7) // 8 + (elements // BLOCK if self.element else 0)
 
     def __repr__(self) -> str:
         return self.name
@@ -73,10 +79,36 @@ FP32 = DType("fp32", "float", 32, "float32", fraction=23, min_exponent=-126, lar
 # Not a TOSA type: precise mode holds every float in it.
 FP64 = DType("fp64", "float", 64, "float64", fraction=52, min_exponent=-1022, largest=float(np.finfo("float64").max))
 
-DTYPES = (BOOL, I4, I8, I16, I32, I48, I64, SHAPE, FP8E4M3, FP8E5M2, FP16, BF16, FP32)
+
+def _saturating(name: str, bits: int, fraction: int, min_exponent: int, largest: float, ml_name: str = "") -> DType:
+    return DType(
+        name, "float", bits, "uint8", fraction=fraction, min_exponent=min_exponent, largest=largest,
+        has_infinity=False, has_nan=False, ml_name=ml_name,
+    )  # fmt: skip
+
+
+FP4E2M1 = _saturating("fp4e2m1", 4, 1, 0, 6.0, "float4_e2m1fn")
+FP6E2M3 = _saturating("fp6e2m3", 6, 3, 0, 7.5, "float6_e2m3fn")
+FP6E3M2 = _saturating("fp6e3m2", 6, 2, -2, 28.0, "float6_e3m2fn")
+MXINT8 = _saturating("mxint8", 8, 6, 0, 127 / 64)  # sixty-fourths in two's complement, so it reaches down to -2
+FP8UE8M0 = DType(
+    "fp8ue8m0", "float", 8, "uint8", min_exponent=-127, largest=2.0**127, has_infinity=False, ml_name="float8_e8m0fnu"
+)
+MX_ELEMENTS = (FP4E2M1, FP6E2M3, FP6E3M2, FP8E4M3, FP8E5M2, MXINT8)
+
+# The block-scaled tensor types, by their elements.
+BLOCK_SCALED = {
+    element: DType(
+        f"bs32_fp8ue8m0_{element}", "float", element.bits, [("value", "uint8"), ("scale", "uint8")], element=element
+    )
+    for element in MX_ELEMENTS
+}
+
+TYPES_OF_1_0 = (BOOL, I4, I8, I16, I32, I48, SHAPE, FP8E4M3, FP8E5M2, FP16, BF16, FP32)
+DTYPES = (*TYPES_OF_1_0, I64, FP4E2M1, FP6E2M3, FP6E3M2, MXINT8, FP8UE8M0)
 
 _BY_NAME = (
-    {dtype.name: dtype for dtype in DTYPES}
+    {dtype.name: dtype for dtype in (*DTYPES, *BLOCK_SCALED.values())}
     | {dtype.ml_name: dtype for dtype in DTYPES if dtype.ml_name}
     | {"float16": FP16, "float32": FP32}
 )
@@ -93,7 +125,10 @@ def dtype_named(name: Any) -> DType:
 
 
 def public(array: Array, dtype: DType) -> Array:
-    """A stored array as users get it: bf16 and fp8 as ml_dtypes arrays."""
+    """A stored array as users get it: the small floats as ml_dtypes arrays."""
+    if dtype.element and array.dtype == dtype.storage:
+        fields = {"value": public(array["value"], dtype.element), "scale": public(array["scale"], FP8UE8M0)}
+        return array.view([(name, field.dtype) for name, field in fields.items()])
     if not dtype.ml_name or array.dtype != dtype.storage:
         return array
     import ml_dtypes  # slow to import, so only for those who need it

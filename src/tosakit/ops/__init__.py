@@ -3,6 +3,7 @@
 from tosakit.ops import (  # noqa: F401  (defining a class registers it)
     activation,
     binary,
+    block_scaled,
     comparison,
     control,
     conversion,
@@ -11,9 +12,11 @@ from tosakit.ops import (  # noqa: F401  (defining a class registers it)
     fourier,
     image,
     layout,
+    matmul,
     pooling,
     reduction,
     scatter_gather,
+    shape,
     unary,
 )
 from tosakit.ops.base import OPERATORS, Operator

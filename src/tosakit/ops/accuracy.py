@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tosakit.numerics.dtypes import BF16, FP32, Array, DType
+from tosakit.numerics import blocks
+from tosakit.numerics.conversion import numbers
+from tosakit.numerics.dtypes import BF16, BLOCK, FP8E4M3, FP32, MXINT8, Array, DType
 from tosakit.target import V1_0
 
 Config = dict[str, Any]
@@ -85,6 +87,28 @@ class ProductError(Accuracy):
     def config(self, op: Any, operands: Sequence[Array]) -> Config:
         return {"mode": "REDUCE_PRODUCT", "reduce_product_info": {"n": op.dot_length}}
 
+    def bounds(self, op: Any, operands: Sequence[Array], results: list[Array], run: Run) -> list[Array]:
+        """From TOSA 1.1: the largest partial product of any order."""
+        return run([np.maximum(np.abs(operands[0]), 1)]) if op.series > V1_0 else []
+
+
+class ToBlocks(Accuracy):
+    """The scale may be a step off, and the elements are then judged at that scale. This is the elements' part."""
+
+    def config(self, op: Any, operands: Sequence[Array]) -> Config:
+        dtype = op.outputs[0].dtype
+        return Ulp(2.0 if (dtype.element or dtype) is FP8E4M3 else 1.0).config(op, operands) | {"block_size": BLOCK}
+
+
+class FromBlocks(Accuracy):
+    """The bounds tensor holds each element's scale."""
+
+    def config(self, op: Any, operands: Sequence[Array]) -> Config:
+        return {"mode": "FROM_BLOCK"}
+
+    def bounds(self, op: Any, operands: Sequence[Array], results: list[Array], run: Run) -> list[Array]:
+        return [blocks.spread(operands[1]) if len(operands) > 1 else operands[0]["scale"]]
+
 
 class RelativeToLargest(Accuracy):
     def config(self, op: Any, operands: Sequence[Array]) -> Config:
@@ -94,33 +118,48 @@ class RelativeToLargest(Accuracy):
         return {"mode": "MAX_RELATIVE", "max_relative_info": {"max": largest, "scale": 0.006, "ulp_bound": 20.0}}
 
 
+def _like(operand: Array, values: Array) -> Array:
+    """Numbers in the form of an operand, which may be block-scaled."""
+    return blocks.joined(values, np.ones(blocks.scale_shape(values.shape))) if operand.dtype.names else values
+
+
+def _magnitude(operand: Array, dtype: DType) -> Array:
+    if dtype.element:
+        elements, scales = blocks.split(operand)
+        return blocks.joined(_magnitude(elements, dtype.element), scales)
+    return np.maximum(np.abs(operand), 1 / 64 if dtype is MXINT8 else dtype.normal_min)
+
+
 class DotProduct(Accuracy):
     """The bound is the operator's own result on the magnitudes of its operands."""
 
     def config(self, op: Any, operands: Sequence[Array]) -> Config:
-        source, target = op.operands[0].dtype, op.outputs[0].dtype
+        factors = [value.dtype for value in op.operands[: 2 if op.macs else 1]]
+        target = op.outputs[0].dtype
         acc = op.column("Acc") if "Acc" in op.columns else target
         roundings = math.ceil(op.dot_length / 2 ** ((acc.fraction - target.fraction) / 2))
         roundings += any(field.name == "bias" and array.any() for field, array in zip(op.operand_fields, operands))
         absolute = variance = roundings
-        if op.series > V1_0 and source is FP32:  # may be done as several bf16 products
+        if op.series > V1_0 and all(dtype is FP32 for dtype in factors):  # may be done as several bf16 products
             absolute *= 3
-        elif op.series > V1_0 and source.bits <= 8 and acc is FP32:  # may be accumulated at lower precision
+        elif (
+            op.series > V1_0 and all(dtype.bits <= 8 for dtype in factors) and acc is FP32
+        ):  # may be accumulated at lower precision
             absolute, variance = (max(roundings, min(roundings, 64) << bits) for bits in (10, 20))
         info = {"s": -1, "ksb": roundings, "abs_bound": 2 * absolute, "variance_error_bound": 4 * 0.4 * variance}
         return {"mode": "DOT_PRODUCT", "dot_product_info": info}
 
     def magnitudes(self, op: Any, operands: Sequence[Array]) -> list[Array]:
         sizes = [
-            array if field.constant else np.maximum(np.abs(array), value.dtype.normal_min)
+            array if field.constant else _magnitude(array, value.dtype)
             for array, value, field in zip(operands, op.operands, op.operand_fields)
         ]
         if not getattr(op, "local_bound", True):
             inputs = [index for index, field in enumerate(op.operand_fields) if field.name.startswith("input")]
             inputs = [index for index in inputs if not op.operand_fields[index].constant]
-            largest = np.max([sizes[index].max() for index in inputs])
+            largest = np.max([numbers(sizes[index], op.operands[index].dtype).max() for index in inputs])
             for index in inputs:
-                sizes[index] = np.broadcast_to(largest, sizes[index].shape)
+                sizes[index] = _like(sizes[index], np.broadcast_to(largest, sizes[index].shape))
         return sizes
 
     def bounds(self, op: Any, operands: Sequence[Array], results: list[Array], run: Run) -> list[Array]:
@@ -130,11 +169,15 @@ class DotProduct(Accuracy):
 class WindowedDotProduct(DotProduct):
     def bounds(self, op: Any, operands: Sequence[Array], results: list[Array], run: Run) -> list[Array]:
         (bound,) = super().bounds(op, operands, results, run)
-        x, weight, bias, *zero_points = operands
-        if not (infinite := np.isinf(weight) | np.isnan(weight)).any():
+        infinite = ~np.isfinite(op.weight_values(operands))
+        if not infinite.any():
             return [bound]
         # A device may multiply padding by the weights, so an output whose window misses such a weight may be NaN.
-        (met,) = run([np.ones_like(x), infinite.astype(np.float64), np.zeros_like(bias), *zero_points])
+        probe = []
+        for array, field in zip(operands, op.operand_fields):
+            fill = infinite if field.name in ("weight", "weight_data") else field.name != "bias"
+            probe.append(array if field.constant else _like(array, np.full(array.shape, fill, np.float64)))
+        (met,) = run(probe)
         return [np.where(met < op.by_channel(infinite).sum(axis=1), np.nan, bound)]
 
 

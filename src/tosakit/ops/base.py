@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from tosakit.errors import Finding, Status, Unsupported, raise_for
-from tosakit.graph import Node, Value
+import numpy as np
+
+from tosakit.errors import Finding, Status, raise_for
+from tosakit.graph import Node, Unranked, Value
 from tosakit.numerics.arithmetic import Arithmetic, Values, Violation
-from tosakit.numerics.dtypes import I64, SHAPE, DType, Shape
+from tosakit.numerics.dtypes import FP32, I64, SHAPE, TYPES_OF_1_0, DType, Shape
 from tosakit.numerics.packing import unpack
 from tosakit.ops import fields
 from tosakit.ops.accuracy import Accuracy
 from tosakit.ops.checking import Abandon, Check, finding_at
 from tosakit.ops.fields import Attribute, Field, Operand, OperandRule
-from tosakit.ops.rows import Row
+from tosakit.ops.rows import MX_ONLY, Row
 from tosakit.target import V1_0
 
 OPERATORS: dict[str, type["Operator"]] = {}
@@ -40,6 +42,7 @@ class Operator:
     moves_data: ClassVar[bool] = False  # `evaluate` takes and returns stored arrays
     is_view: ClassVar[bool] = False  # `evaluate` returns a NumPy view of its input
     pure: ClassVar[bool] = True  # otherwise `evaluate` is given a `Machine`, and keeps its place in the order
+    folded: ClassVar[bool] = False  # `infer` works out the result, so it never runs
 
     input_fields: ClassVar[list[Operand[Any]]]
     output_fields: ClassVar[list[Operand[Any]]]
@@ -49,6 +52,7 @@ class Operator:
 
     row: Row
     series: tuple[int, int]  # the graph's version
+    traceable = True  # otherwise `evaluate` takes only arrays, and is kept out of generated code
     doomed: Finding | None = None  # a REQUIRE that fails whenever this operator runs
 
     def __init_subclass__(cls, name: str = "") -> None:
@@ -56,18 +60,30 @@ class Operator:
             return
         cls.name = name
         OPERATORS[name] = cls
-        declared = {key: field for base in reversed(cls.__mro__) for key, field in vars(base).items()}
+        declared: dict[str, object] = {}
+        for key, field in (item for base in reversed(cls.__mro__) for item in vars(base).items()):
+            if isinstance(field, Operand) and isinstance(declared.get(key), Attribute):
+                del declared[key]  # an attribute that becomes an operand goes after the others
+            declared[key] = field
         found = [field for field in declared.values() if isinstance(field, Field)]
         cls.output_fields = [field for field in found if isinstance(field, fields.Output | fields.Outputs)]
         cls.input_fields = [field for field in found if isinstance(field, Operand) and field not in cls.output_fields]
         cls.attribute_fields = [field for field in found if isinstance(field, Attribute)]
         bound = {field.type for field in cls.input_fields + cls.output_fields}
-        bound |= {"Acc" for field in found if isinstance(field, fields.AccumulatorType)}
+        bound |= {"Scale"} | {"Acc" for field in found if isinstance(field, fields.AccumulatorType)}
         cls._bound_columns = [column for column in cls.columns.split() if column in bound]
         cls._rows = {}
+
+    @classmethod
+    def _index_rows(cls) -> dict[tuple[DType | None, ...], list[Row]]:
+        """On first use, as some tables are long."""
+        places = [cls.columns.split().index(column) for column in cls._bound_columns]
+        rows: dict[tuple[DType | None, ...], list[Row]] = {}
         for row in cls.types:
-            key = tuple(dtype for column, dtype in zip(cls.columns.split(), row.types) if column in bound)
-            cls._rows.setdefault(key, []).append(row)
+            types = (*row.types, None)  # where scales are optional, their column may be missing
+            rows.setdefault(tuple([types[place] for place in places]), []).append(row)
+        cls._rows = rows
+        return rows
 
     def __init__(self, node: Node, inputs: list[Value], outputs: list[Value]) -> None:
         self.node = node
@@ -81,11 +97,13 @@ class Operator:
     @classmethod
     def result_type(cls, inputs: Sequence[Value], attributes: dict[str, Any], column: str = "") -> DType:
         """The output's type, or a column's, in the first row that suits the inputs."""
-        given = {field.type: value.dtype for field, value in zip(cls.input_fields, inputs)}
+        given = {field.type: value.dtype for field, value in reversed(list(zip(cls.input_fields, inputs)))}
         given |= {"Acc": attributes["acc_type"]} if "acc_type" in attributes else {}
-        rows = [dict(zip(cls.columns.split(), row.types)) for row in cls.types]
+        rows = (dict(zip(cls.columns.split(), row.types)) for row in cls.types)
         suited = (row for row in rows if all(given.get(name, dtype) is dtype for name, dtype in row.items()))
-        return next(suited, rows[0] | given)[column or str(cls.output_fields[0].type)]
+        found = next(suited, None) or dict(zip(cls.columns.split(), cls.types[0].types)) | given
+        wanted = column or cls.output_fields[0].type
+        return wanted if isinstance(wanted, DType) else found[str(wanted)]
 
     def infer(self, check: Check) -> Shape | list[Shape]:
         """Check the rules that the declarations do not state, and return the output's shape, or a list of shapes."""
@@ -132,6 +150,10 @@ class Operator:
         """The stored outputs for the stored operands."""
         if self.doomed:
             raise_for([self.doomed])
+        if not self.traceable and not all(isinstance(array, np.ndarray | np.generic) for array in stored):
+            from tosakit.kernels.views import Untraceable
+
+            raise Untraceable
         try:
             results = self.evaluate(arith, *self.arguments(arith, stored))
         except Violation as violation:
@@ -141,8 +163,8 @@ class Operator:
             return results
         return [arith.write(result, value.dtype) for result, value in zip(results, self.outputs)]
 
-    def derive(self, check: Check) -> list[Shape]:
-        """Apply every rule but those on the outputs' shapes, and return what these must be. May raise `Abandon`."""
+    def declare(self, check: Check) -> list[tuple[Operand[Any], Value]]:
+        """Apply the rules that the declarations state, and pair the inputs with their fields. May raise `Abandon`."""
         check.node, self.series = self.node, check.version.series
         inputs = self._bind(check, "input", self.input_fields, self.inputs)
         outputs = self._bind(check, "output", self.output_fields, self.outputs)
@@ -151,11 +173,14 @@ class Operator:
         usable &= self._check_dims(check, inputs)
         if not self._check_attributes(check) or not usable:
             raise Abandon
-        for field, value in inputs:
+        return inputs
+
+    def derive(self, check: Check) -> list[Shape]:
+        """Apply every rule but those on the outputs' shapes, and return what these must be. May raise `Abandon`."""
+        for field, value in self.declare(check):
             if field.type is SHAPE:
-                known = value in check.constants
-                check.stop_if(not known, "graph.shape-not-constant", "{} is not known before the run", field.name)
-                setattr(self, field.name, tuple(check.constants[value].tolist()))
+                if not field.many:
+                    setattr(self, field.name, self.known(check, value, field.name))
             else:
                 self.operands.append(value)
                 self.operand_fields.append(field)
@@ -166,6 +191,21 @@ class Operator:
             raise
         self._check_constant_operands(check)
         return shapes if isinstance(shapes, list) else [shapes]
+
+    def known(self, check: Check, value: Value, name: str) -> Shape:
+        """The elements of an operand that a shape depends on."""
+        if value not in check.constants:
+            check.error_if(True, "graph.shape-not-constant", "{} is not known before the run", name)
+            raise Abandon
+        return tuple(check.constants[value].tolist())
+
+    def _suit_draft_types(self) -> None:
+        """Kernels know the types of TOSA 1.0, and can move the others, except where precise mode holds pairs."""
+        types = [value.dtype for value in self.inputs + self.outputs]
+        if any(dtype.element for dtype in types):
+            self.traceable = self.is_view = False  # type: ignore[misc]
+        elif not self.moves_data and any(dtype is I64 or dtype in MX_ONLY for dtype in types):
+            self.traceable = False
 
     def _bind(
         self, check: Check, side: str, declared: list[Operand[Any]], values: list[Value]
@@ -193,28 +233,40 @@ class Operator:
         wanted = []
         for field, value in pairs:
             expected = bound.setdefault(field.type, value.dtype) if isinstance(field.type, str) else field.type
-            if value.dtype is not expected if expected else value.dtype is SHAPE:
-                wanted.append(f"{field.name} {value.name!r} to be {expected or 'a tensor'}")
+            if value.dtype is expected:
+                continue
+            if expected is None:
+                if value.dtype is SHAPE or (self.series == V1_0 and value.dtype not in TYPES_OF_1_0):
+                    wanted.append(
+                        f"{field.name} {value.name!r} to be a tensor of TOSA {self.series[0]}.{self.series[1]}"
+                    )
+                continue
+            expected = FP32 if expected.element and isinstance(field, fields.ZeroPoint) else expected
+            if value.dtype is not expected:
+                wanted.append(f"{field.name} {value.name!r} to be {expected}")
         key = tuple([bound.get(column) for column in self._bound_columns])
-        rows = self._rows.get(key, []) if not wanted else []
+        rows = (self._rows or self._index_rows()).get(key, []) if not wanted else []
         for row in rows:
-            if row.since <= check.version.series:
+            if row.since <= self.series:
                 self.row = row
+                if row.since > V1_0:
+                    self._suit_draft_types()
                 return True
         found = [f"{field.name} {value.dtype}" for field, value in pairs[:12]]
         found += [f"acc_type {bound.get('Acc') or 'unset'}"] * ("Acc" in bound)
-        if check.version.series > V1_0 and any(value.dtype is I64 for _, value in pairs):
-            raise Unsupported(f"{self.name} with {', '.join(found)} needs parts of TOSA 1.1 that tosakit lacks")
         if rows:
             advice = "they need TOSA {}.{}, and the graph is stamped {}".format(*rows[0].since, check.version)
         elif wanted:
             advice = "expected " + ", ".join(wanted[:12])
         else:
-            legal = [row for row, since in self._rows.items() if since[-1].since <= check.version.series]
+            legal = [row for row, since in self._rows.items() if since[-1].since <= self.series]
             near = [row for row in legal if row[0] is key[0]] or legal
             names = {field.type: field.name for field, _ in reversed(pairs)} | {"Acc": "acc_type"}
             subject = "/".join(names.get(column, column) for column in self._bound_columns)
-            advice = f"expected {subject} to be " + " or ".join("/".join(map(str, row)) for row in near)
+            advice = f"expected {subject} to be " + " or ".join(
+                "/".join(map(str, filter(None, row))) for row in near[:24]
+            )
+            advice += f" or {len(near) - 24} more" * (len(near) > 24)
         check.error_if(True, "types", "unsupported types ({}); {}", ", ".join(found), advice)
         return False
 
@@ -224,12 +276,14 @@ class Operator:
         for field, value in pairs:
             rank = len(value.shape)
             if rank < field.min_rank or (field.dims and rank != len(field.dims)):
+                if isinstance(value.shape, Unranked):
+                    continue
                 wanted = f"{len(field.dims)} [{','.join(field.dims)}]" if field.dims else f"at least {field.min_rank}"
                 check.error_if(True, "rank", "{} has shape {}; expected rank {}", field.name, list(value.shape), wanted)
                 continue
             for dim, size in zip(field.dims, value.shape):
                 expected, source = (int(dim), "") if dim.isdigit() else sizes.setdefault(dim, (size, field.name))
-                if size != expected:
+                if size != expected and -1 not in (size, expected):
                     wanted = f"{dim} = {expected}, as in {source}" if source else f"[{expected}]"
                     check.error_if(
                         True, "dimension", "{} has shape {}; expected {}", field.name, list(value.shape), wanted
@@ -274,6 +328,10 @@ class Operator:
                         True, f"{name}-value", "{} is {}; expected {}", name, value, " or ".join(field.choices)
                     )
                     usable = False
+            elif isinstance(field, fields.BlockSize) and value not in field.choices:
+                expected = " or ".join(map(str, field.choices))
+                check.error_if(True, f"{name}-value", "{} is {}; expected {}", name, value, expected)
+                usable = False
             elif isinstance(field, fields.Element):
                 dtype = self.inputs[0].dtype
                 check.stop_if(len(value) < dtype.byte_size(1), f"{name}-length", "{} holds no {} value", name, dtype)

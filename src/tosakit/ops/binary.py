@@ -3,17 +3,17 @@
 import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
-from tosakit.numerics.dtypes import BOOL, I8, I16, I32, Shape
+from tosakit.numerics.dtypes import BOOL, I8, I16, I32, I64, Shape
 from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.elementwise import Binary, maximum, minimum
 from tosakit.ops.fields import Flag, Input, NanMode, Output
-from tosakit.ops.rows import ANY, FLOATS, INT16, INTS, each, row
+from tosakit.ops.rows import ANY, FLOATS, INT, INT16, INTS, each, row
 
 
 class Add(Binary, name="ADD"):
-    types = (row(I32, needs=ANY), *each(FLOATS))
+    types = (row(I32, needs=ANY), *each((*FLOATS, I64)))
     float_accuracy = accuracy.Rounded()
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
@@ -37,14 +37,14 @@ class Mul(Binary, name="MUL"):
     shift = Input(I8, "1", constant=True, rule=_legal_shift)
     output = Output("Out")
     columns = "T Out"
-    types = (*each((I8, I16), I32), row(I32, I32, needs=ANY), *(row(dtype, dtype) for dtype in FLOATS))
+    types = (*each((I8, I16), I32), row(I32, I32, needs=ANY), *(row(dtype, dtype) for dtype in (*FLOATS, I64)))
     float_accuracy = accuracy.Rounded()
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values, shift: Values) -> Values:
         if self.output.dtype.is_float:
             return arith.round(a * b, self.output.dtype)
         if shift == 0:
-            return arith.wrap(a * b, I32)
+            return arith.wrap(a * b, self.output.dtype)
         # Rounds like adding half first, which could itself overflow 64 bits.
         scaled = (((a * b) >> (shift - 1)) + 1) >> 1
         return arith.fit(scaled, I32, "overflow", "{} * {} >> {}", a, b, shift, hint="use a larger shift")
@@ -55,10 +55,12 @@ class IntDiv(Binary, name="INTDIV"):
         arith.require(divisor != 0, "divide-by-zero", "the divisor is 0")
 
     input2 = Input("T", rule=_nonzero)
-    types = (row(I32, needs=ANY),)
+    types = each((I32, I64), needs=ANY)
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
-        return arith.fit((a - np.fmod(a, b)) // b, I32, "overflow", "{} / {}", a, b)
+        if self.output.dtype is I64:
+            arith.require((a != I64.min) | (b != -1), "overflow", "{} / {} overflows int64", a, b)
+        return arith.fit((a - np.fmod(a, b)) // b, self.output.dtype, "overflow", "{} / {}", a, b)
 
 
 class Pow(Binary, name="POW"):
@@ -83,7 +85,7 @@ class Pow(Binary, name="POW"):
 
 class Maximum(Binary, name="MAXIMUM"):
     nan_mode = NanMode()
-    types = each((I32, *FLOATS))
+    types = each((I32, *FLOATS, I64))
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
         return maximum(a, b, self.output.dtype, self.nan_mode)
@@ -95,21 +97,21 @@ class Minimum(Maximum, name="MINIMUM"):
 
 
 class BitwiseAnd(Binary, name="BITWISE_AND"):
-    types = each(INTS)
+    types = each((*INTS, I64))
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
         return a & b
 
 
 class BitwiseOr(Binary, name="BITWISE_OR"):
-    types = each(INTS)
+    types = each((*INTS, I64))
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
         return a | b
 
 
 class BitwiseXor(Binary, name="BITWISE_XOR"):
-    types = each(INTS)
+    types = each((*INTS, I64))
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
         return a ^ b
@@ -134,7 +136,7 @@ class Shift(Binary):
         arith.require((amount >= 0) & (amount < dtype.bits), "shift-range", message, amount)
 
     input2 = Input("T", rule=_legal_amount)
-    types = each(INTS, needs=ANY)
+    types = each((*INTS, I64), needs=ANY)
 
     def amount(self, arith: Arithmetic, amount: Values) -> Values:
         return arith.assume(amount, 0, self.output.dtype.bits - 1)
@@ -142,7 +144,12 @@ class Shift(Binary):
 
 class ArithmeticRightShift(Shift, name="ARITHMETIC_RIGHT_SHIFT"):
     round = Flag()
-    types = each(INTS)
+    types = each((*INTS, I64))
+
+    def infer(self, check: Check) -> Shape:
+        if self.round:
+            self.row = self.row._replace(profiles=frozenset([INT]))
+        return super().infer(check)
 
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
         b = self.amount(arith, b)
@@ -159,6 +166,8 @@ class LogicalLeftShift(Shift, name="LOGICAL_LEFT_SHIFT"):
 
 class LogicalRightShift(Shift, name="LOGICAL_RIGHT_SHIFT"):
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
+        if self.output.dtype is I64:
+            return arith.wrap(a.astype(np.uint64) >> b.astype(np.uint64), I64)
         unsigned = a & ((1 << self.output.dtype.bits) - 1)
         return arith.wrap(unsigned >> self.amount(arith, b), self.output.dtype)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tosakit.errors import Finding, Status
 from tosakit.graph import Node, Value
-from tosakit.numerics.dtypes import Array
+from tosakit.numerics.dtypes import BLOCK, Array, DType, Shape
 from tosakit.target import LEVEL_8K, LEVEL_NONE, Level, Version
 
 if TYPE_CHECKING:
@@ -43,6 +43,9 @@ class Check:
         self.constants: dict[Value, Array] = {}
         self.findings: list[Finding] = []
         self.beyond_8k: dict[Node, list[str]] = {}
+        self.unknown: set[Value] = set()  # shape values that a dynamic dimension or a fault leaves open
+        self.dynamic = False  # whether a dimension of -1 is one to be worked out
+        self.depth = 0  # of the blocks being checked
         self.always_runs = True  # a REQUIRE in a branch counts only if the branch is taken
 
     def error_if(self, broken: object, rule: str, message: str, *values: object) -> None:
@@ -59,6 +62,13 @@ class Check:
             op.doomed = finding_at(self.node, Status.UNPREDICTABLE, rule, message.format(*values))
             if self.always_runs:
                 self.findings.append(op.doomed)
+
+    def whole_blocks(self, name: str, dtype: DType, shape: Shape) -> bool:
+        """Whether a tensor of a block-scaled type can have this shape."""
+        broken = not shape or (shape[-1] % BLOCK and shape[-1] != -1)
+        message = "{!r} is {} {}; its last dimension must be a multiple of {}"
+        self.error_if(broken, "graph.block-shape", message, name, dtype, list(shape), BLOCK)
+        return not broken
 
     def limit(self, value: int, limit: str, what: str, *values: object) -> None:
         """A LEVEL_CHECK that `value` is at most the level's `limit`."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
-from tosakit.numerics.dtypes import BOOL, I32, Shape
+from tosakit.numerics.dtypes import BOOL, I32, I64, Shape
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.elementwise import Binary, broadcast
@@ -14,7 +14,7 @@ from tosakit.ops.rows import FLOATS, INTS, each
 class Comparison(Binary):
     output = Output("Out")
     columns = "T Out"
-    types = each((I32, *FLOATS), BOOL)
+    types = each((I32, *FLOATS, I64), BOOL)
 
 
 class Equal(Comparison, name="EQUAL"):
@@ -38,7 +38,7 @@ class Select(Operator, name="SELECT"):
     input2 = Input("T")
     input3 = Input("T")
     output = Output("T")
-    types = each((BOOL, *INTS, *FLOATS))
+    types = each((BOOL, *INTS, *FLOATS, I64))
 
     def infer(self, check: Check) -> Shape:
         return broadcast(check, self.inputs)

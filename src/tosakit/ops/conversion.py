@@ -4,23 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tosakit.numerics import blocks
 from tosakit.numerics.arithmetic import Arithmetic, Values
-from tosakit.numerics.dtypes import BF16, BOOL, FP16, FP32, I8, I16, I32, I48, Array, DType, Shape
+from tosakit.numerics.dtypes import BF16, BOOL, FP16, FP32, I8, I16, I32, I48, I64, Array, DType, Shape
 from tosakit.numerics.fixed_point import clip, scale_16, scale_32
-from tosakit.ops.accuracy import Accuracy, InexactRescale, Ulp
+from tosakit.ops.accuracy import Accuracy, FromBlocks, InexactRescale, ToBlocks, Ulp
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.fields import Choice, Flag, Input, Output
-from tosakit.ops.rows import FLOATS, FP8S, INTS, row
+from tosakit.ops.rows import BLOCKS, FLOATS, FP8S, INTS, row
 from tosakit.target import V1_0, V1_1
 
 
 def _extend(values: Values, dtype: DType, unsigned: bool) -> Values:
-    return values & ((1 << dtype.bits) - 1) if unsigned else values
+    return values & ((1 << dtype.bits) - 1) if unsigned and dtype is not I64 else values
 
 
 _CASTS = [(BOOL, i) for i in INTS] + [(I8, I16), (I8, I32), (I16, I32), (FP16, FP32), (BF16, FP32)]
 _CASTS += [(other, wide) for other in INTS + FP8S for wide in FLOATS]
+_CASTS += [(BOOL, I64), (I32, I64), *((plain, scaled) for plain in FLOATS + FP8S for scaled in BLOCKS)]
+
+
+def to_blocks(arith: Arithmetic, x: Values, element: DType) -> tuple[Values, Values]:
+    elements, scales = blocks.quantized(x, element)
+    return arith.round(elements, element), scales
 
 
 class Cast(Operator, name="CAST"):
@@ -37,6 +44,8 @@ class Cast(Operator, name="CAST"):
 
     @property
     def accuracy(self) -> Accuracy:
+        if self.output.dtype.element or self.input.dtype.element:
+            return ToBlocks() if self.output.dtype.element else FromBlocks()
         if not self.output.dtype.is_float:
             return Accuracy()
         return Ulp(0.5, toward_zero=1.0 if self.input.dtype.is_float else 0)
@@ -48,6 +57,8 @@ class Cast(Operator, name="CAST"):
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
         source, target = self.input.dtype, self.output.dtype
+        if target.element:
+            return to_blocks(arith, x, target.element)
         if target is BOOL:
             return x != 0
         x = np.where(x, 1, 0) if source is BOOL else _extend(x, source, self.input_unsigned)

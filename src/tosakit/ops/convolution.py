@@ -1,15 +1,17 @@
-"""The convolutions and MATMUL: every operator that is a dot product with weights."""
+"""The convolutions, and the windows that pools share with them."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from tosakit.numerics.arithmetic import Arithmetic, Values, Weights
-from tosakit.numerics.dtypes import BF16, FP8E4M3, FP8E5M2, FP16, FP32, I4, I8, I16, I32, I48, Array, Shape
+from tosakit.numerics.conversion import numbers
+from tosakit.numerics.dtypes import BF16, FP16, FP32, I4, I8, I16, I32, I48, Array, DType, Shape
 from tosakit.numerics.window import Axis, Window
 from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.fields import AccumulatorType, Flag, Input, Ints, Output, ZeroPoint
-from tosakit.ops.rows import FP8S, row
+from tosakit.ops.rows import BLOCKS, FLOATS, FP8S, Row, row
 from tosakit.target import V1_1
 
 _AXIS_NAMES = ("depth", "height", "width")
@@ -40,6 +42,68 @@ def sliding_window(
     return Window(axes)
 
 
+def dilated_window(check: Check, sizes: Shape, kernel: Shape, pad: Shape, stride: Shape, dilation: Shape) -> Window:
+    dilated = max(taps * gap for taps, gap in zip(kernel, dilation))
+    check.limit(dilated, "max_kernel", "kernel {} times dilation {}", list(kernel), list(dilation))
+    return sliding_window(check, sizes, kernel, pad, stride, dilation)
+
+
+def check_bias(check: Check, found: int, channels: int) -> None:
+    check.error_if(found not in (1, channels), "bias-length", "bias has {} elements; expected 1 or {}", found, channels)
+
+
+def check_window_operand(check: Check, name: str, values: Shape) -> None:
+    """For a shape operand, the rules that the attribute of the same name declares."""
+    least, largest = int(name != "pad"), max(values)
+    check.stop_if(min(values) < least, f"{name}-range", "{} is {}; each must be at least {}", name, list(values), least)
+    if name != "dilation":
+        check.limit(
+            largest, "max_stride" if name == "stride" else "max_kernel", "the largest of {} {}", name, list(values)
+        )
+
+
+def _inexact_in(acc: DType, dtype: DType) -> bool:
+    return acc.is_float and (bool(dtype.element) or dtype.fraction > acc.fraction)
+
+
+def mixed_dot(arith: Arithmetic, x: Values, dtype: DType, weights: Weights, window: Window, acc: DType) -> Values:
+    """A dot product whose operands are first cast to the accumulator's type. `dtype` is that of `x`."""
+    if _inexact_in(acc, dtype):
+        x = arith.round(x, acc)
+    if _inexact_in(acc, weights.dtype):
+        wide = arith.round(arith.read(weights.stored, weights.dtype), acc)
+        weights = Weights(arith.write(wide, FP32), FP32, 0)
+    return arith.dot(x, weights, window, acc)
+
+
+_SAME_TYPES = (
+    row(I8, I8, I32, I32),
+    row(I8, I4, I32, I32),
+    row(I16, I8, I48, I48),
+    *(row(fp8, fp8, FP16, FP16) for fp8 in FP8S),
+    row(FP16, FP16, FP16, FP32),
+    row(FP16, FP16, FP16, FP16),
+    row(BF16, BF16, BF16, FP32),
+    row(FP32, FP32, FP32, FP32),
+    *(row(fp8, fp8, FP32, FP32, since=V1_1) for fp8 in FP8S),
+)
+
+
+def _mixed_types() -> list[Row]:
+    narrow = FP8S + BLOCKS
+    results = {
+        (FP32, FP32): FLOATS + narrow,
+        (FP16, FP32): (FP16, BF16, *narrow),
+        (FP16, FP16): (FP16, *narrow),
+        (FP16, BF16): (FP16, BF16, *narrow),
+        (BF16, FP32): (BF16, *narrow),
+        (BF16, BF16): (BF16, *narrow),
+    }
+    known = {each.types for each in _SAME_TYPES}
+    every = ((a, b, *result) for result, operands in results.items() for a in operands for b in operands)
+    return [row(*types, since=V1_1) for types in every if types not in known]
+
+
 class Convolution(Operator):
     input = Input("In", "N IH IW IC")
     weight = Input("Wt", "OC KH KW IC", stored=True)
@@ -48,17 +112,7 @@ class Convolution(Operator):
     weight_zp = ZeroPoint("Wt")
     output = Output("Out")
     columns = "In Wt Out Acc"
-    types = (
-        row(I8, I8, I32, I32),
-        row(I8, I4, I32, I32),
-        row(I16, I8, I48, I48),
-        *(row(fp8, fp8, FP16, FP16) for fp8 in FP8S),
-        row(FP16, FP16, FP16, FP32),
-        row(FP16, FP16, FP16, FP16),
-        row(BF16, BF16, BF16, FP32),
-        row(FP32, FP32, FP32, FP32),
-        *(row(fp8, fp8, FP32, FP32, since=V1_1) for fp8 in FP8S),
-    )
+    types: ClassVar[Sequence[Row]] = (*_SAME_TYPES, *_mixed_types())
     float_accuracy = accuracy.WindowedDotProduct()
 
     window: Window
@@ -83,23 +137,22 @@ class Convolution(Operator):
         """The weights with a row for each output channel."""
         return weight.reshape(self.channels, -1)
 
+    def weight_values(self, precise_operands: Sequence[Array]) -> Array:
+        return numbers(precise_operands[1], self.weight.dtype)
+
     def place_window(self, check: Check) -> Window:
         raise NotImplementedError
 
     def infer(self, check: Check) -> Shape:
-        found = self.bias.size
-        check.error_if(
-            found not in (1, self.channels),
-            "bias-length",
-            "bias has {} elements; expected 1 or {}",
-            found,
-            self.channels,
-        )
+        check_bias(check, self.bias.size, self.channels)
         self.window = self.place_window(check)
+        if self.column("Acc") is BF16:  # kernels lack that accumulator
+            self.traceable = False
         return self.input.shape[0], *self.window.outputs, self.channels
 
     def sums(self, arith: Arithmetic, x: Values, weight: Array, weight_zp: Values) -> Values:
-        return arith.dot(x, Weights(weight[None], self.weight.dtype, weight_zp), self.window, self.column("Acc"))
+        weights = Weights(weight[None], self.weight.dtype, weight_zp)
+        return mixed_dot(arith, x, self.input.dtype, weights, self.window, self.column("Acc"))
 
     def evaluate(
         self, arith: Arithmetic, x: Values, weight: Array, bias: Values, input_zp: Values, weight_zp: Values
@@ -118,9 +171,7 @@ class Conv2d(Convolution, name="CONV2D"):
     acc_type = AccumulatorType()
 
     def place_window(self, check: Check) -> Window:
-        dilated = max(taps * gap for taps, gap in zip(self.kernel, self.dilation))
-        check.limit(dilated, "max_kernel", "kernel {} times dilation {}", list(self.kernel), list(self.dilation))
-        return sliding_window(check, self.input.shape[1:-1], self.kernel, self.pad, self.stride, self.dilation)
+        return dilated_window(check, self.input.shape[1:-1], self.kernel, self.pad, self.stride, self.dilation)
 
 
 class Conv3d(Conv2d, name="CONV3D"):
@@ -134,6 +185,7 @@ class Conv3d(Conv2d, name="CONV3D"):
 class DepthwiseConv2d(Conv2d, name="DEPTHWISE_CONV2D"):
     input = Input("In", "N IH IW C")
     weight = Input("Wt", "KH KW C M", stored=True)
+    types = _SAME_TYPES
 
     @property
     def kernel(self) -> Shape:
@@ -171,41 +223,3 @@ class TransposeConv2d(Convolution, name="TRANSPOSE_CONV2D"):
             check.stop_if(min(before, after) <= -taps, "out_pad-range", message, list(pad), list(self.kernel))
             axes.append(Axis(size, (size - 1) * stride + before + after + taps, taps, 1, -before, -1, stride))
         return Window(axes)
-
-
-class MatMul(Operator, name="MATMUL"):
-    a = Input("A", "N H C")
-    b = Input("B", "N C W", stored=True)
-    a_zp = ZeroPoint("A")
-    b_zp = ZeroPoint("B")
-    output = Output("Out")
-    columns = "A B Out"
-    types = (
-        row(I8, I8, I32),
-        row(I16, I16, I48),
-        *(row(fp8, fp8, FP16) for fp8 in FP8S),
-        row(FP16, FP16, FP16),
-        row(FP16, FP16, FP32),
-        row(BF16, BF16, FP32),
-        row(FP32, FP32, FP32),
-        row(FP8E4M3, FP8E5M2, FP16, since=V1_1),
-        row(FP8E5M2, FP8E4M3, FP16, since=V1_1),
-        *(row(a, b, FP32, since=V1_1) for a in FP8S for b in FP8S),
-    )
-    float_accuracy = accuracy.DotProduct()
-
-    @property
-    def dot_length(self) -> int:
-        return self.a.shape[-1]
-
-    @property
-    def macs(self) -> int:
-        return self.output.size * self.dot_length
-
-    def infer(self, check: Check) -> Shape:
-        return *self.a.shape[:2], self.b.shape[2]
-
-    def evaluate(self, arith: Arithmetic, a: Values, b: Array, a_zp: Values, b_zp: Values) -> Values:
-        rows, dtype = self.a.shape[1], self.output.dtype
-        weights = Weights(b.transpose(0, 2, 1)[:, :, None], self.b.dtype, b_zp)
-        return arith.dot(a if dtype.is_float else a - a_zp, weights, Window([Axis(rows, rows)]), dtype)

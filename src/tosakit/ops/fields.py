@@ -7,7 +7,7 @@ import numpy as np
 
 from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic, Values
-from tosakit.numerics.dtypes import I8, SHAPE, Array, DType, Shape
+from tosakit.numerics.dtypes import BLOCK, I8, SHAPE, Array, DType, Shape
 
 T = TypeVar("T")
 OperandRule = Callable[[Any, Arithmetic, Values], None]
@@ -65,6 +65,8 @@ class ShapeInput(Operand[Shape]):
 
 
 class ZeroPoint(Input):
+    """Of its column's type, or fp32 if that is block-scaled."""
+
     def __init__(self, type: str) -> None:
         super().__init__(type, "1", constant=True, rule=self._only_for_int8)
 
@@ -95,6 +97,13 @@ class Attribute(Field[T]):
 class Int(Attribute[int]):
     default = 0
     kinds, described = (int, np.integer), "an integer"
+
+
+class BlockSize(Int):
+    """How many elements share a scale; 1 where an operator may also go without scales."""
+
+    def __init__(self, *choices: int) -> None:
+        self.choices = choices or (BLOCK,)
 
 
 class Flag(Attribute[bool]):

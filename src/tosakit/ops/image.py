@@ -8,7 +8,8 @@ from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.fields import Choice, Input, Output, ShapeInput
-from tosakit.ops.rows import FLOATS, INT16, row
+from tosakit.ops.rows import BLOCKS, FLOATS, FP8S, INT16, row
+from tosakit.target import V1_1
 
 
 class Resize(Operator, name="RESIZE"):
@@ -19,16 +20,23 @@ class Resize(Operator, name="RESIZE"):
     mode = Choice("NEAREST", "BILINEAR")
     output = Output("Out")
     columns = "In Out"
-    types = (row(I8, I8), row(I8, I32), row(I16, I16, needs=INT16), row(I16, I48), *(row(t, t) for t in FLOATS))
+    types = (
+        *(row(I8, I8), row(I8, I32), row(I16, I16, needs=INT16), row(I16, I48)),
+        *(row(dtype, dtype) for dtype in FLOATS),
+        *(row(dtype, dtype, since=V1_1) for dtype in FP8S + BLOCKS),
+    )
     float_accuracy = accuracy.RelativeToLargest()
 
     def infer(self, check: Check) -> Shape:
         source, target = self.input.dtype, self.output.dtype
         widens = source.is_int and self.mode == "BILINEAR"
+        if source.element:
+            self.moves_data = True  # type: ignore[misc]
         message = "{} cannot take {} to {}; it " + (
             "widens int8 to int32, int16 to int48" if widens else "keeps the type"
         )
         check.error_if(widens == (source is target), "mode-type", message, self.mode, source, target)
+        check.error_if(source.element and self.mode != "NEAREST", "block-mode", "{} takes only NEAREST", source)
         check.stop_if(min(self.scale) < 1, "scale-range", "scale is {}; each must be at least 1", list(self.scale))
         batch, height, width, channels = self.input.shape
         return batch, self._length(check, 0, "y", height), self._length(check, 1, "x", width), channels
@@ -66,7 +74,8 @@ class Resize(Operator, name="RESIZE"):
         y0, y1, dy, unit_y = self._samples(0)
         x0, x1, dx, unit_x = self._samples(1)
         if self.mode == "NEAREST":
-            return arith.take(x, dtype, np.where(2 * dy >= unit_y, y1, y0), np.where(2 * dx >= unit_x, x1, x0))
+            rows, columns = np.where(2 * dy >= unit_y, y1, y0), np.where(2 * dx >= unit_x, x1, x0)
+            return x[:, rows][:, :, columns] if dtype.element else arith.take(x, dtype, rows, columns)
         if dtype.is_float:  # 16-bit types are interpolated in fp32 and rounded once
             dy, dx, unit_y, unit_x = arith.round(dy, FP32) / unit_y, arith.round(dx, FP32) / unit_x, 1, 1
         dy, dx = dy[:, None, None], dx[:, None]

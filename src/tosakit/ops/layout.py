@@ -6,20 +6,21 @@ from operator import itemgetter
 
 import numpy as np
 
+from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic, Piece, Values
-from tosakit.numerics.dtypes import BOOL, I8, I16, I32, Array, Shape
+from tosakit.numerics.dtypes import BLOCK, BOOL, I8, I16, I32, I64, Array, Shape
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.fields import Input, Inputs, Int, Ints, Output, ShapeInput
 from tosakit.ops.reduction import check_axis
-from tosakit.ops.rows import FLOATS, FP8S, INT16, INTS, each, row
+from tosakit.ops.rows import BLOCKS, FLOATS, FP8S, INT16, INTS, each, row
 
 
 class Layout(Operator):
     moves_data = True
     input1 = Input("T", min_rank=1)
     output = Output("T")
-    types = each((BOOL, *INTS, *FP8S, *FLOATS))
+    types = each((BOOL, *INTS, *FP8S, *FLOATS, I64, *BLOCKS))
 
     def check_length(self, check: Check, name: str, per_dimension: int = 1) -> None:
         values, expected = getattr(self, name), per_dimension * len(self.input1.shape)
@@ -33,7 +34,7 @@ class Concat(Operator, name="CONCAT"):
     input1 = Inputs("T", min_rank=1)
     axis = Int()
     output = Output("T")
-    types = (*each((BOOL, I8, I32, *FP8S, *FLOATS)), row(I16, needs=INT16))
+    types = (*each((BOOL, I8, I32, *FP8S, *FLOATS, I64, *BLOCKS)), row(I16, needs=INT16))
 
     def infer(self, check: Check) -> Shape:
         check.stop_if(not self.input1, "no-inputs", "there is nothing to join")
@@ -58,6 +59,7 @@ class Concat(Operator, name="CONCAT"):
 class Pad(Layout, name="PAD"):
     padding = ShapeInput("2*rank")
     pad_const = Input("T", "1", constant=True)
+    types = Layout.types[: -len(BLOCKS)]
 
     def infer(self, check: Check) -> Shape:
         self.check_length(check, "padding", 2)
@@ -74,18 +76,22 @@ class Pad(Layout, name="PAD"):
         return arith.assemble(self.output.shape, self.output.dtype, pieces)
 
 
+def reshaped(check: Check, tensor: Value, wanted: Shape) -> Shape:
+    shape, size = wanted, tensor.size
+    if shape.count(-1) == 1 and math.prod(shape) < 0:  # MLIR's lowerings leave one dimension to be worked out
+        shape = tuple(size // -math.prod(shape) if dim == -1 else dim for dim in shape)
+    message = "shape {} does not hold the {} elements of {}"
+    check.stop_if(math.prod(shape) != size, "size", message, list(wanted), size, list(tensor.shape))
+    return shape
+
+
 class Reshape(Layout, name="RESHAPE"):
     is_view = True
     input1 = Input("T")
     shape = ShapeInput("rank")
 
     def infer(self, check: Check) -> Shape:
-        shape, size = self.shape, self.input1.size
-        if shape.count(-1) == 1 and math.prod(shape) < 0:  # MLIR's lowerings leave one dimension to be worked out
-            shape = tuple(size // -math.prod(shape) if dim == -1 else dim for dim in shape)
-        message = "shape {} does not hold the {} elements of {}"
-        check.stop_if(math.prod(shape) != size, "size", message, list(self.shape), size, list(self.input1.shape))
-        return shape
+        return reshaped(check, self.input1, self.shape)
 
     def evaluate(self, arith: Arithmetic, x: Array) -> Array:
         return x.reshape(self.output.shape)
@@ -111,7 +117,12 @@ class Slice(Layout, name="SLICE"):
     def infer(self, check: Check) -> Shape:
         self.check_length(check, "start")
         self.check_length(check, "size")
+        if -1 in self.size and -1 in self.output.shape:  # as in MLIR, a dynamic size takes all that is left
+            ends = zip(self.start, self.size, self.input1.shape)
+            vars(self)["size"] = tuple(limit - first if count == -1 else count for first, count, limit in ends)
         start, size, shape = list(self.start), list(self.size), list(self.input1.shape)
+        message = "start is {}; in a block-scaled tensor the last must be a multiple of {}"
+        check.error_if(self.input1.dtype.element and start[-1] % BLOCK, "block-start", message, start, BLOCK)
         check.error_if(min(start) < 0, "start-range", "start is {}; none may be negative", start)
         check.stop_if(min(size) < 1, "size-range", "size is {}; each must be at least 1", size)
         outside = any(first + count > limit for first, count, limit in zip(start, size, shape))
@@ -146,6 +157,8 @@ class Transpose(Layout, name="TRANSPOSE"):
         perms, last = list(self.perms), len(self.perms) - 1
         check.stop_if(min(perms) < 0 or max(perms) > last, "perms-range", "perms is {}; expected 0 to {}", perms, last)
         check.stop_if(len(set(perms)) < len(perms), "perms-repeat", "perms {} names an axis twice", perms)
+        message = "perms is {}; the last dimension of a block-scaled tensor must stay last"
+        check.stop_if(self.input1.dtype.element and perms[-1] != last, "block-axis", message, perms)
         return tuple(self.input1.shape[axis] for axis in perms)
 
     def evaluate(self, arith: Arithmetic, x: Array) -> Array:

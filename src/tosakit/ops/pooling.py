@@ -1,5 +1,7 @@
 """The pools."""
 
+from typing import Any
+
 import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
@@ -9,10 +11,11 @@ from tosakit.numerics.window import Axis, Window
 from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
-from tosakit.ops.convolution import sliding_window
+from tosakit.ops.convolution import check_window_operand, sliding_window
 from tosakit.ops.elementwise import maximum
-from tosakit.ops.fields import AccumulatorType, Input, Ints, NanMode, Output, ZeroPoint
+from tosakit.ops.fields import AccumulatorType, Input, Ints, NanMode, Output, ShapeInput, ZeroPoint
 from tosakit.ops.rows import FLOATS, FP8S, INT16, each, row
+from tosakit.target import V1_1
 
 
 class Pool(Operator):
@@ -66,3 +69,25 @@ class MaxPool2d(Pool, name="MAX_POOL2D"):
         dtype = self.output.dtype
         lowest = dtype.min if dtype.is_int else -np.inf if self.nan_mode == "PROPAGATE" else np.nan
         return arith.window_fold(x, self.window, lowest, lambda a, b: [maximum(a[0], b[0], dtype, self.nan_mode)])
+
+
+class Adaptive(Pool):
+    """The window comes as operands, so it may depend on dynamic dimensions."""
+
+    since = V1_1
+    kernel: Any = ShapeInput("2")
+    stride: Any = ShapeInput("2")
+    pad: Any = ShapeInput("4")
+
+    def infer(self, check: Check) -> Shape:
+        for name in ("kernel", "stride", "pad"):
+            check_window_operand(check, name, getattr(self, name))
+        return super().infer(check)
+
+
+class AvgPool2dAdaptive(Adaptive, AvgPool2d, name="AVG_POOL2D_ADAPTIVE"):
+    types = tuple(each._replace(since=V1_1) for each in AvgPool2d.types)
+
+
+class MaxPool2dAdaptive(Adaptive, MaxPool2d, name="MAX_POOL2D_ADAPTIVE"):
+    types = tuple(each._replace(since=V1_1) for each in MaxPool2d.types)

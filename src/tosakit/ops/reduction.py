@@ -1,4 +1,4 @@
-"""Reductions along one axis, ARGMAX among them."""
+"""Reductions along one axis, ARGMAX and ARGMIN among them."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.elementwise import maximum, minimum
 from tosakit.ops.fields import Input, Int, NanMode, Output
-from tosakit.ops.rows import ANY, FLOATS, FP8S, INT16, INTS, each, row
+from tosakit.ops.rows import FLOATS, FP8S, INT16, INTS, each, row
 from tosakit.target import V1_1
 
 
@@ -56,7 +56,7 @@ class ReduceAny(Reduction, name="REDUCE_ANY"):
 
 class ReduceMax(Reduction, name="REDUCE_MAX"):
     nan_mode = NanMode()
-    types = each(INTS + FLOATS)
+    types = each((*INTS, *FLOATS, I64))
 
     def combine(self, a: Values, b: Values) -> Values:
         return maximum(a, b, self.output.dtype, self.nan_mode)
@@ -77,7 +77,7 @@ class ReduceProduct(Reduction, name="REDUCE_PRODUCT"):
 
 class ReduceSum(Reduction, name="REDUCE_SUM"):
     columns = "T Acc"
-    types = (row(I32, I32), row(FP16, FP16), row(BF16, FP32), row(FP32, FP32))
+    types = (row(I32, I32), row(FP16, FP16), row(BF16, FP32), row(FP32, FP32), row(I64, I64))
     float_accuracy = accuracy.DotProduct()
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
@@ -93,17 +93,20 @@ class ArgMax(Reduction, name="ARGMAX"):
         row(I8, I32),
         row(I16, I32, needs=INT16),
         *each(FP8S + FLOATS, I32),
-        *each((*INTS, I64), I64, needs=ANY, since=V1_1),
-        *each(FP8S + FLOATS, I64, since=V1_1),
+        *each((*INTS, I64, *FP8S, *FLOATS), I64),
     )
 
     def infer(self, check: Check) -> Shape:
         shape = super().infer(check)
         return shape[: self.axis] + shape[self.axis + 1 :]
 
+    @staticmethod
+    def beats(later: Values, best: Values) -> Values:
+        return later > best
+
     def first_best(self, best: Sequence[Values], later: Sequence[Values]) -> Sequence[Values]:
         a, b = best[0], later[0]
-        better = b > a
+        better = self.beats(b, a)
         if self.input.dtype.is_float:
             winner, loser = (b, a) if self.nan_mode == "PROPAGATE" else (a, b)
             better = better | (np.isnan(winner) & ~np.isnan(loser))
@@ -113,3 +116,12 @@ class ArgMax(Reduction, name="ARGMAX"):
         positions = np.arange(self.dot_length).reshape(-1, *[1] * (len(self.input.shape) - self.axis - 1))
         index = arith.reduce([x, positions], self.axis, self.output.shape, self.first_best)[1]
         return arith.fit(index, self.output.dtype, "index-overflow", "the index")
+
+
+class ArgMin(ArgMax, name="ARGMIN"):
+    since = V1_1
+    types = tuple(each._replace(extensions=each.extensions | {"EXT-ARGMIN"}, since=V1_1) for each in ArgMax.types)
+
+    @staticmethod
+    def beats(later: Values, best: Values) -> Values:
+        return later < best

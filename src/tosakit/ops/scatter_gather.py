@@ -1,16 +1,23 @@
-"""GATHER and SCATTER."""
+"""The gathers, and SCATTER."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
-from tosakit.numerics.dtypes import BOOL, I32, Array, Shape
+from tosakit.numerics.dtypes import BOOL, I32, I64, Array, Shape
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.fields import Input, Output
-from tosakit.ops.rows import ANY, FLOATS, FP8S, INTS, each
+from tosakit.ops.rows import ANY, BLOCKS, FLOATS, FP8S, INT, INTS, Row, each, row
 from tosakit.target import V1_1
 
-_TYPES = (*each((BOOL, *INTS), I32, needs=ANY, since=V1_1), *each((*INTS, *FP8S, *FLOATS), I32))
+_TYPES = (
+    *each((BOOL, *INTS), I32, needs=ANY, since=V1_1),
+    *each((*INTS, *FP8S, *FLOATS, *BLOCKS), I32),
+    *each((BOOL, *INTS, I64, *FP8S, *FLOATS, *BLOCKS), I64),
+)
 
 
 def _in_range(op: Operator, arith: Arithmetic, indices: Values) -> None:
@@ -31,6 +38,48 @@ class Gather(Operator, name="GATHER"):
 
     def evaluate(self, arith: Arithmetic, values: Array, indices: Array) -> Array:
         return values[np.arange(len(values))[:, None], indices]
+
+
+class RowGather(Operator, name="ROW_GATHER"):
+    def _legal_indices(self, arith: Arithmetic, indices: Values) -> None:
+        last = self.inputs[0].shape[1] - self.rows
+        arith.require((indices >= 0) & (indices <= last), "index-range", f"index {{}} is outside 0 to {last}", indices)
+
+    def _legal_count(self, arith: Arithmetic, count: Values) -> None:
+        count = np.reshape(count, ())
+        arith.error_if(count < 1, "row_count-range", "row_count is {}; expected at least 1", count)
+        message = f"row_count is {{}}, but the output has {self.rows} rows for each index"
+        arith.error_if(count != self.rows, "output-shape", message, count)
+
+    since = V1_1
+    moves_data = True
+    traceable = False
+    values = Input("T", "N K C")
+    indices = Input("Index", "N W", rule=_legal_indices)
+    row_count = Input(I32, "1", constant=True, rule=_legal_count)
+    output = Output("T")
+    columns = "T Index"
+    types: ClassVar[Sequence[Row]] = (
+        *(each._replace(since=V1_1) for each in _TYPES if each.profiles != {INT}),
+        row(I64, I32),
+    )
+
+    rows = 1  # for each index
+
+    def infer(self, check: Check) -> Any:
+        batch, count = self.indices.shape
+        if self.row_count in check.constants:
+            self.rows = max(check.constants[self.row_count].item(), 1)
+        else:  # the output's shape must then say it
+            declared = self.outputs[0].shape
+            unknown = len(declared) != 3 or declared[1] == -1
+            self.rows = self.known(check, self.row_count, "row_count")[0] if unknown else max(declared[1] // count, 1)
+        return batch, count * self.rows, self.inputs[0].shape[2]
+
+    def evaluate(self, arith: Arithmetic, *operands: Array) -> list[Array]:
+        *tensors, indices, _ = operands
+        rows = (indices[..., None] + np.arange(self.rows)).reshape(len(indices), -1)
+        return [tensor[np.arange(len(tensor))[:, None], rows] for tensor in tensors]
 
 
 class Scatter(Operator, name="SCATTER"):

@@ -4,7 +4,7 @@ import numpy as np
 
 from tosakit.numerics import functions
 from tosakit.numerics.arithmetic import Arithmetic, Values
-from tosakit.numerics.dtypes import BOOL, FP32, I32
+from tosakit.numerics.dtypes import BOOL, FP32, I32, I64
 from tosakit.numerics.fixed_point import clip
 from tosakit.ops import accuracy
 from tosakit.ops.elementwise import Function, Unary
@@ -15,9 +15,12 @@ _HALF_THE_BITS = {"bound_as_magnitude": True, "normal_divisor": 2}
 
 
 class Abs(Unary, name="ABS"):
-    types = each((I32, *FLOATS))
+    types = each((I32, *FLOATS, I64))
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
+        if self.output.dtype is I64:
+            arith.require(x != I64.min, "overflow", "|{}| overflows int64", x)
+            return np.abs(x)
         return np.abs(x) if self.output.dtype.is_float else arith.fit(np.abs(x), I32, "overflow", "|{}|", x)
 
 
@@ -25,17 +28,17 @@ class Negate(Unary, name="NEGATE"):
     input1_zp = ZeroPoint("T")
     output_zp = ZeroPoint("T")
     columns = "T Acc"
-    types = (*each(INTS, I32), *(row(dtype, dtype) for dtype in FLOATS))
+    types = (*each(INTS, I32), *(row(dtype, dtype) for dtype in (*FLOATS, I64)))
 
     def evaluate(self, arith: Arithmetic, x: Values, input_zp: Values, output_zp: Values) -> Values:
         dtype = self.output.dtype
         if dtype.is_float:
             return -x
-        return clip(arith.subtract(input_zp, x, I32) + output_zp, dtype.min, dtype.max)
+        return clip(arith.subtract(input_zp, x, self.column("Acc")) + output_zp, dtype.min, dtype.max)
 
 
 class BitwiseNot(Unary, name="BITWISE_NOT"):
-    types = each(INTS)
+    types = each((*INTS, I64))
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
         return ~x
@@ -46,9 +49,11 @@ class LogicalNot(BitwiseNot, name="LOGICAL_NOT"):
 
 
 class Clz(Unary, name="CLZ"):
-    types = each([I32])
+    types = each((I32, I64))
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:
+        if self.output.dtype is I64:
+            return arith.leading_zeros(x >> 32) + np.where(x >> 32, 0, arith.leading_zeros(x))
         return arith.leading_zeros(x)
 
 

@@ -1,6 +1,8 @@
 """Matching what the caller gives to a graph's inputs."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,9 @@ import numpy as np
 from tosakit.checker import Routine
 from tosakit.errors import InputError, listing
 from tosakit.graph import Value
-from tosakit.numerics import floats
-from tosakit.numerics.conversion import as_array, check_shape, to_stored, widen
-from tosakit.numerics.dtypes import BOOL, FP64, Array
+from tosakit.numerics import blocks, floats
+from tosakit.numerics.conversion import as_array, block_parts, check_shape, to_stored, unpacked, widen
+from tosakit.numerics.dtypes import BLOCK, BOOL, FP8UE8M0, FP64, Array, Shape
 from tosakit.ops.conversion import Cast, Rescale
 from tosakit.ops.layout import Concat, Layout
 
@@ -48,11 +50,16 @@ def by_position(expected: list[Value], given: Inputs) -> Sequence[Any]:
     return arrays
 
 
-def accept(given: Any, value: Value, what: str, *, unsigned: bool = False, precise: bool = False) -> Array:
+def accept(given: Any, value: Value, kind: str, *, unsigned: bool = False, precise: bool = False) -> Array:
     """`given` in the form that the runtime holds `value` in."""
-    what = f"{what} {value.name!r}"
+    what = f"{kind} {value.name!r}"
+    if element := value.dtype.element:
+        elements, scales = block_parts(given, what, element, value.shape)
+        parts = (elements, replace(value, dtype=element)), (scales, Value(value.name, FP8UE8M0, scales.shape))
+        return blocks.joined(*(accept(array, part, kind, precise=precise) for array, part in parts))
     array = as_array(given, what)
-    if array.dtype.kind != "O":
+    if array.shape != value.shape and array.dtype.kind != "O":
+        array = unpacked(array, value.dtype, value.shape)
         check_shape(array.shape, value.shape, what)
     if precise and value.dtype.is_float and array.dtype == FP64.storage:
         return array
@@ -60,9 +67,27 @@ def accept(given: Any, value: Value, what: str, *, unsigned: bool = False, preci
     return widen(stored, value.dtype) if precise else stored
 
 
+def shape_of(given: Any, value: Value) -> Shape:
+    """The shape of the tensor that `given` holds for an input that may be dynamic."""
+    scaled = value.dtype.element and isinstance(given, tuple) and len(given) == 2
+    shape = as_array(given[0] if scaled else given, f"input {value.name!r}").shape
+    if not shape or value.dtype.bits >= 8 or not value.dtype.is_float:
+        return shape
+    # The elements may be packed, so their number comes from the declaration or from the scales.
+    if value.shape and value.shape[-1] != -1:
+        return *shape[:-1], value.shape[-1]
+    if isinstance(given, blocks.Elements) and value.dtype.element and given.scales:
+        return *shape[:-1], BLOCK * math.prod(given.scales().shape[-1:])
+    return (*shape[:-1], BLOCK * math.prod(np.shape(given[1])[-1:])) if scaled else shape
+
+
 def random_tensor(value: Value, rng: "np.random.Generator") -> Array:
     """Standard normal floats, or integers over the whole range up to 16 bits and from 0 to 127 beyond."""
     dtype = value.dtype
+    if -1 in value.shape:
+        raise InputError(f"input {value.name!r} has the dynamic shape {list(value.shape)}; give one with --shape")
+    if dtype is FP8UE8M0:
+        return np.asarray(rng.integers(124, 131, value.shape, np.uint8))
     if dtype.is_float:
         return floats.encode(floats.round_to(rng.standard_normal(value.shape, np.float32), dtype), dtype)
     low, high = (0, 1) if dtype is BOOL else (dtype.min + (dtype.bits < 8), dtype.max) if dtype.bits <= 16 else (0, 127)

@@ -8,15 +8,16 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from tosakit.checker import analyse
+from tosakit.dynamic import require_static, with_family
 from tosakit.errors import InputError, Unsupported, listing, raise_for
 from tosakit.graph import Names, Value, specialize
 from tosakit.graph_files import Source, load
-from tosakit.numerics.conversion import as_array, widen
+from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
 from tosakit.ops.control import Machine
 from tosakit.runtime.engines import available_cores, compile_cost, numpy_cost
 from tosakit.runtime.fragments import run_operator
-from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned
+from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned, shape_of
 from tosakit.runtime.stepwise import Recheck, Stepwise
 from tosakit.target import level_named
 
@@ -53,6 +54,8 @@ class Interpreter:
         self.graph = load(graph)
         self.program = analyse(self.graph, level_named(level))
         raise_for(self.program.findings)
+        if self.program.open and not with_family(self.graph).family:
+            require_static(self.program)
         self.inputs = self.program.main.inputs
         self.outputs = self.program.main.outputs
         self.level, self.precise, self.engine, self.target = level, precise, engine, target
@@ -71,7 +74,7 @@ class Interpreter:
         found: dict[str, Value] = {}
         taken = Names()
         for region, routine in self.program.routines.items():
-            written = {*routine.inputs, *(value for op in routine.steps for value in op.outputs)}
+            written = {*self.program.open, *routine.inputs, *(value for op in routine.steps for value in op.outputs)}
             for name, value in routine.values.items():
                 if value.dtype is not SHAPE and (value in written or value in self.program.constants):
                     found[taken.fresh(f"{region}/{name}" if name in found else name)] = value
@@ -95,7 +98,7 @@ class Interpreter:
     def run_stored(self, inputs: Inputs = (), outputs: Iterable[str] | None = None) -> dict[str, tuple[Value, Array]]:
         """As `run`, with each tensor's declaration, and bf16 and fp8 left as their bits."""
         arrays = by_position(self.inputs, inputs)
-        if (member := self._member(arrays)) is not self:
+        if (member := self.for_inputs(arrays)) is not self:
             with self._lock:
                 member._variables = self._variables
                 results = member.run_stored(arrays, outputs)
@@ -146,11 +149,11 @@ class Interpreter:
             return value
         raise InputError(f"no variable is named {name!r}; the graph's are {listing(value.name for value in declared)}")
 
-    def _member(self, arrays: Sequence[Any]) -> "Interpreter":
-        """The interpreter of the static graph that suits these inputs."""
+    def for_inputs(self, inputs: Inputs) -> "Interpreter":
+        """The interpreter of the static graph that suits these inputs, with the variables as they are now."""
         if not self.graph.family:
             return self
-        shapes = tuple(as_array(array, f"input {value.name!r}").shape for array, value in zip(arrays, self.inputs))
+        shapes = tuple(map(shape_of, by_position(self.inputs, inputs), self.inputs))
         if shapes == tuple(value.shape for value in self.inputs):
             return self
         with self._lock:
@@ -159,7 +162,10 @@ class Interpreter:
                 self.level, precise=self.precise, engine=self.engine, threads=self.threads, target=self.target,
             )  # fmt: skip
             self._members = dict(list(self._members.items())[-_MOST_SHAPES:]) | {shapes: member}
+            member._variables = dict(self._variables)
         return member
+
+    _member = for_inputs
 
     def named(self, names: Iterable[str]) -> dict[str, Value]:
         names = [names] if isinstance(names, str) else list(names)

@@ -1,15 +1,16 @@
 """MLIR's types, attributes and locations."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tosakit.formats.mlir.scanner import STRING, Scanner, as_text, unquote
-from tosakit.formats.mlir.spelling import ELEMENT_TYPES
+from tosakit.formats.mlir.spelling import BLOCK_LAYOUT, BLOCK_SCALED_TYPE, ELEMENT_TYPES
+from tosakit.graph import UNRANKED
 from tosakit.numerics import floats
-from tosakit.numerics.dtypes import SHAPE, DType, Shape
+from tosakit.numerics.dtypes import BLOCK_SCALED, SHAPE, DType, Shape
 
 NUMBER = rb"-?(?:0x[0-9A-Fa-f]{1,32}+|\d{1,300}+(?:\.\d*+(?:[eE][-+]?\d++)?)?)(?!\w)"
 
@@ -22,18 +23,20 @@ _IDENTIFIER = re.compile(rb"[!#]?[A-Za-z_][\w$.]*+")
 _KEY = re.compile(rb"[\w$.-]++")
 _STRING = re.compile(STRING)
 _ALIAS_IN_LOCATION = re.compile(STRING + rb"?|#[\w$.]++")
+_BLOCK_SCALED = re.compile(rb"<\s*+(\w++)\s*+:\s*+(\w++)\s*+:\s*+([!\w.]++)\s*+(?:,\s*+\{([^}]*+)\}\s*+)?>")
 _HIGHEST_RANK = 64  # as in NumPy
 _LONGEST_LOCATION = 2000  # aliases can double it at every step
 
 
 @dataclass(frozen=True, slots=True)
 class Type:
-    """`name` is the element's, as written. `dtype` is None if TOSA has no such type, `shape` if no rank is given."""
+    """`name` is the element's, as written. `dtype` is None if TOSA has no such type, `shape` if it is no tensor."""
 
     name: str
     dtype: DType | None = None
     shape: Shape | None = None
     unsigned: bool = False
+    scales: bytes = b""  # of a block-scaled constant, as a list
 
 
 @dataclass(slots=True)
@@ -118,8 +121,14 @@ class AttributeParser(Scanner):
             if self.accept(b","):
                 self.attribute()
             self.expect(b">")
-            shape = None if b"*" in sizes else tuple(-1 if size == b"?" else int(size) for size in sizes)
-            return Type(element.name, element.dtype if element.shape is None else None, shape, element.unsigned)
+            shape = UNRANKED if b"*" in sizes else tuple(-1 if size == b"?" else int(size) for size in sizes)
+            return replace(element, dtype=element.dtype if element.shape is None else None, shape=shape)
+        if name == BLOCK_SCALED_TYPE and self.sees(b"<"):
+            parts = _BLOCK_SCALED.fullmatch(self.bracketed())
+            if not parts or (parts[1].decode(), parts[2].decode()) != BLOCK_LAYOUT:
+                return Type(name)
+            dtype = BLOCK_SCALED.get(ELEMENT_TYPES.get(parts[3].decode(), SHAPE))
+            return Type(name, dtype, scales=b"[%s]" % (parts[4] or b""))
         if name == "!tosa.shape":
             self.expect(b"<")
             rank = int(self.take(_LENGTH, "a rank"))
@@ -186,7 +195,7 @@ class AttributeParser(Scanner):
     def _typed_number(self, start: int, text: bytes) -> int | float:
         value = number(text)
         dtype = self.type().dtype if self.accept(b":") else None
-        if dtype and dtype.is_float and b"x" in text:
+        if dtype and dtype.is_float and not dtype.element and b"x" in text:
             if not 0 <= value < 1 << dtype.bits:
                 self.refuse(start, f"{text.decode()} is not a bit pattern of {dtype}")
             with np.errstate(invalid="ignore"):
@@ -214,6 +223,9 @@ class AttributeParser(Scanner):
 
     def _elements(self, form: str) -> Elements:
         self.expect(b"<")
+        leading = self.type() if form == "dense" and self.sees(b"tensor") else None  # for types that are not built in
+        if leading:
+            self.expect(b":")
         start, resource = self.at, None
         if form == "dense":
             end = self.data.find(b">", start)
@@ -221,6 +233,8 @@ class AttributeParser(Scanner):
                 end = start + len(self.bracketed(1)) - 1
             self.move(end if end >= 0 else len(self.data))
             self.expect(b">")
+            if leading:
+                return Elements(start, end, leading)
         else:
             resource = self.resource_name() if form == "dense_resource" else "__elided__"
             end = self.at

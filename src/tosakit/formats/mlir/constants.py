@@ -12,9 +12,10 @@ import numpy as np
 from tosakit.errors import Unsupported
 from tosakit.formats.mlir.attributes import NUMBER, Elements, number
 from tosakit.formats.mlir.operations import Parser
+from tosakit.formats.mlir.spelling import element_name
 from tosakit.graph import Value
-from tosakit.numerics import floats
-from tosakit.numerics.dtypes import BOOL, I48, Array, DType, Shape
+from tosakit.numerics import blocks, floats
+from tosakit.numerics.dtypes import BLOCK, BOOL, FP8UE8M0, I8, I48, MXINT8, Array, DType, Shape
 from tosakit.numerics.packing import Bytes, pack, unpack
 
 _MOST_SPLAT_BYTES = 1 << 31  # in a whole file; a few characters can ask for any amount
@@ -23,6 +24,7 @@ _CHUNK = 1 << 22
 
 _INTEGERS = re.compile(rb"(?:\s*+-?\d{1,18}+\s*+,)*+")
 _DECIMALS = re.compile(rb"(?:\s*+-?\d++\.\d*+(?:[eE][-+]?\d++)?+\s*+,)*+")
+_ELEMENT_TYPE = re.compile(rb":\s*+\w++")
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 
 
@@ -53,6 +55,8 @@ class Decoder:
         try:
             if own is None or shape is None or -1 in shape:
                 raise ValueError("expected a constant of a TOSA type, with a static shape")
+            if own is I8 and dtype is MXINT8:  # as LLVM 22 has it
+                dtype = own
             if own is not dtype and any(kind.is_float or kind is BOOL for kind in (own, dtype)):
                 raise ValueError(f"the constant is {own}, but its result is {dtype}")
             data = self._packed(elements, own, shape)
@@ -66,6 +70,11 @@ class Decoder:
 
     def _packed(self, elements: Elements, dtype: DType, shape: Shape) -> Bytes:
         parser, count = self.parser, math.prod(shape)
+        if dtype.element:
+            data = self._packed(elements, dtype.element, shape)
+            return bytes(data) + _listed(elements.type.scales, FP8UE8M0, (count // BLOCK,)).tobytes()
+        if dtype is MXINT8:
+            dtype = I8
         if elements.resource == "__elided__":
             raise ValueError("the constant's data was elided; print the file again without the --mlir-elide-* options")
         if elements.resource is not None:
@@ -77,7 +86,8 @@ class Decoder:
         elif parser.data.startswith(b'"0x', elements.start):
             raw = self._hex(elements.start, elements.end)
         else:
-            text = re.sub(rb"//.*", b"", parser.data[elements.start : elements.end]).strip()
+            text = re.sub(rb"//.*", b"", parser.data[elements.start : elements.end])
+            text = (_ELEMENT_TYPE.sub(b"", text) if b":" in text else text).strip()
             if text and not text.startswith(b"["):
                 return self._splat(elements, _listed(b"[%s]" % text, dtype, (1,)), dtype, count)
             return pack(_listed(text, dtype, shape), dtype) if count or text.strip(b"[], ") else b""
@@ -105,7 +115,7 @@ class Decoder:
         self.splat_bytes += dtype.byte_size(count)
         if self.splat_bytes > _MOST_SPLAT_BYTES:
             self.parser.refuse(elements.start, "constants of one repeated value take more than 2 GiB", Unsupported)
-        repeats = 8 // dtype.bits if dtype.bits < 8 else 1
+        repeats = math.lcm(dtype.bits, 8) // dtype.bits
         return pack(element.repeat(repeats), dtype) * -(-count // repeats)
 
 
@@ -163,3 +173,14 @@ def encode(value: Value) -> Iterator[bytes]:
     for start in range(0, len(raw), _CHUNK):
         yield binascii.b2a_hex(raw[start : start + _CHUNK]).upper()
     yield b'"'
+
+
+def encode_typed(value: Value) -> tuple[str, str]:
+    """For mxint8 and the block-scaled types: the scales, and nested lists in which each element has its type."""
+    stored, element, scales = value.stored(), value.dtype.element or value.dtype, ""
+    if value.dtype.element:
+        stored, shared = blocks.split(stored)
+        scales = literal(shared.reshape(-1), FP8UE8M0)[1:-1]
+    if element is MXINT8:
+        stored, element = stored.view(np.int8), I8
+    return scales, re.sub(r"[^][, ]+", rf"\g<0> : {element_name(element)}", literal(stored, element))

@@ -55,15 +55,28 @@ def _is_int32(value: Any) -> bool:
     return isinstance(value, int) and I32.min <= value <= I32.max
 
 
+def _word(value: Any) -> str:
+    """The member of an enumeration, however it is spelled."""
+    text = as_text(value) if isinstance(value, bytes) else getattr(value, "body", getattr(value, "name", ""))
+    return (re.findall(r"\w+", text) or [""])[-1]
+
+
 def _converted(field: fields.Attribute[Any], value: Any, dtype: DType | None) -> Any:
+    if isinstance(field, fields.BlockSize) and not isinstance(value, int):
+        if not (size := re.fullmatch(r"BLOCK_SIZE_(\d{1,9})", _word(value))):
+            raise ValueError("expected BLOCK_SIZE_32 or BLOCK_SIZE_1")
+        return int(size[1])
     if isinstance(field, fields.Choice):
-        word = as_text(value) if isinstance(value, bytes) else getattr(value, "body", getattr(value, "name", ""))
-        word = (re.findall(r"\w+", word) or [""])[-1]
-        if (word := _CHOICES.get(word, word)) not in field.choices:
+        if (word := _CHOICES.get(_word(value), _word(value))) not in field.choices:
             raise ValueError("expected " + " or ".join(spelling.CHOICES.get(name, name) for name in field.choices))
         return word
     if isinstance(field, fields.Element):
-        if not isinstance(value, int | float) or not dtype or (abs(value) > 2**64 and isinstance(value, int)):
+        if (
+            not isinstance(value, int | float)
+            or not dtype
+            or dtype.element
+            or (abs(value) > 2**64 and isinstance(value, int))
+        ):
             raise ValueError("expected a number")
         return pack(from_numbers(np.array([value], object if isinstance(value, int) else float), dtype), dtype)
     if isinstance(field, fields.AccumulatorType):

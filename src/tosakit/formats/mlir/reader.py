@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tosakit.dynamic import with_family
 from tosakit.errors import FormatError, Unsupported, listing
 from tosakit.formats import wire
 from tosakit.formats.mlir import operations, spelling
@@ -18,7 +19,7 @@ from tosakit.formats.mlir.nodes import node_attributes
 from tosakit.formats.mlir.operations import Operation, Parser, Region, symbol_of
 from tosakit.formats.mlir.scanner import as_text
 from tosakit.formats.upgrade.operators import Upgrader
-from tosakit.graph import Block, Graph, Names, Node, Value
+from tosakit.graph import UNRANKED, Block, Graph, Names, Node, Value
 from tosakit.numerics.dtypes import SHAPE
 from tosakit.numerics.packing import unpack
 from tosakit.ops import OPERATORS, fields
@@ -95,8 +96,9 @@ class _Reader:
         self._main(self._entry())
         for block in self.graph.blocks:
             if not current or any(value.unsigned for value in block.values):
-                Upgrader(block, align_ranks=not current).run()
-        return self.graph
+                ranked = not any(value.shape is UNRANKED for value in block.values)
+                Upgrader(block, align_ranks=not current and ranked).run()
+        return with_family(self.graph)
 
     def _entry(self) -> Operation:
         public = [op for op in self.functions.values() if symbol_of(op, "sym_visibility") != "private"]
@@ -131,8 +133,7 @@ class _Reader:
         if declared.dtype is None or (declared.dtype is SHAPE and declared.name == "index"):
             self.refuse(op.at, f"{op.name} uses the type {declared.name}, which is not one of TOSA's", Unsupported)
         if declared.shape is None:
-            advice = "give it one, for example with mlir-opt --tosa-infer-shapes"
-            self.refuse(op.at, f"{op.name} uses a value of {declared.name} without a rank; {advice}", Unsupported)
+            self.refuse(op.at, f"{op.name} uses a value of {declared.name}; expected a tensor", Unsupported)
         return Value("", declared.dtype, declared.shape, unsigned="bits" if declared.unsigned else "")
 
     def _bind(self, scope: _Scope, op: Operation, name: str, value: Value) -> None:
@@ -295,7 +296,7 @@ def _given_names(op: Operation) -> Iterator[str | None]:
 
 def _compatible(declared: Type, value: Value) -> bool:
     shape = declared.shape
-    if shape is None or shape == value.shape:
+    if shape is None or shape == value.shape or shape is UNRANKED or value.shape is UNRANKED:
         return True
     return len(shape) == len(value.shape) and all(a == b or -1 in (a, b) for a, b in zip(shape, value.shape))
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tosakit.checker import _in_order
+from tosakit.checker import in_order
 from tosakit.errors import FormatError, Unsupported, raise_for
 from tosakit.formats.mlir import constants, spelling
-from tosakit.graph import Block, Graph, Names, Node, Value
-from tosakit.numerics.dtypes import SHAPE, DType
+from tosakit.graph import Block, Graph, Names, Node, Unranked, Value
+from tosakit.numerics.dtypes import BLOCK, MXINT8, SHAPE, DType
 from tosakit.numerics.packing import unpack
 from tosakit.ops import OPERATORS, fields
 from tosakit.ops.checking import Check
@@ -38,11 +38,12 @@ def _quoted(text: Any) -> str:
     return '"' + re.sub(rb"[^ !#-\[\]-~]", lambda found: b"\\%02X" % found[0][0], data).decode() + '"'
 
 
-def _tensor_type(value: Value) -> str:
+def _tensor_type(value: Value, scales: str = "") -> str:
     if min(value.shape, default=0) < -1:
         raise FormatError(f"cannot write MLIR: {value.name!r} has the shape {list(value.shape)}")
     sizes = "".join("?x" if size == -1 else f"{size}x" for size in value.shape)
-    return f"tensor<{sizes}{spelling.element_name(value.dtype)}>"
+    sizes = "*x" if isinstance(value.shape, Unranked) else sizes
+    return f"tensor<{sizes}{spelling.element_name(value.dtype, scales)}>"
 
 
 def _type(value: Value) -> str:
@@ -58,8 +59,13 @@ def _dense(value: Value) -> Iterator[Piece]:
         len(value.data or b"") < value.nbytes
         or min(value.shape, default=0) < 0
         or len(value.shape) > LEVEL_NONE.max_rank
+        or (value.dtype.element and (not value.shape or value.shape[-1] % BLOCK))
     ):
         raise FormatError(f"cannot write MLIR: the {len(value.data or b'')} bytes of {value.name!r} are no {value}")
+    if value.dtype.element or value.dtype is MXINT8:
+        scales, elements = constants.encode_typed(value)
+        yield f"dense<{_tensor_type(value, scales)} : {elements}>"
+        return
     yield "dense<"
     yield from constants.encode(value)
     yield f"> : {_tensor_type(value)}"
@@ -77,11 +83,13 @@ def _attribute(field: fields.Attribute[Any], value: Any, dtype: DType | None) ->
         numbers = ", ".join(str(int(number)) for number in value)
         return f"array<i{32 if field.name in spelling.NARROW_ARRAYS else 64}{': ' * bool(numbers)}{numbers}>"
     if isinstance(field, fields.Element):
-        if dtype is None or len(value) < dtype.byte_size(1):
+        if dtype is None or dtype.element or len(value) < dtype.byte_size(1):
             return ""
         return f"{constants.literal(unpack(value, dtype, ()), dtype)} : {spelling.element_name(dtype)}"
     if isinstance(field, fields.Flag):
         return "true" if value else "false"
+    if isinstance(field, fields.BlockSize):
+        return f"#tosa.block_size<BLOCK_SIZE_{value}>" if value in field.choices else ""
     if isinstance(field, fields.Int):
         return f"{int(value)} : i32"
     return spelling.element_name(value) if isinstance(field, fields.AccumulatorType) else _quoted(value)
@@ -150,7 +158,7 @@ class _Writer:
 
     def _body(self, scope: _Scope, terminator: str, indent: str) -> Iterator[Piece]:
         block, check = scope.block, Check(self.graph.version, LEVEL_NONE, {}, {})
-        nodes = list(_in_order(block, {name: node for node in block.nodes for name in node.outputs}, check))
+        nodes = list(in_order(block, {name: node for node in block.nodes for name in node.outputs}, check))
         raise_for(check.findings)
         for node in nodes:
             yield from self._node(scope, node, indent)
@@ -160,7 +168,8 @@ class _Writer:
         if node.op not in OPERATORS:
             raise Unsupported(f"cannot write MLIR: tosakit does not know the operator {node.op!r}")
         inputs, outputs, operands = scope.declared(node.inputs), scope.declared(node.outputs), scope.uses(node.inputs)
-        results = [scope.define(name) for name in node.outputs]
+        outputs = outputs if OPERATORS[node.op].output_fields else []  # ExecuTorch gives its assertions one
+        results = [scope.define(value.name) for value in outputs]
         yield f'{indent}{", ".join(results)}{" = " * bool(results)}"tosa.{node.op.lower()}"({operands})'
         declared = OPERATORS[node.op].attribute_fields
         if node.op in ("CONST", "CONST_SHAPE") and outputs:

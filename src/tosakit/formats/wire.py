@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from tosakit.dynamic import with_family
 from tosakit.errors import FormatError, Unsupported
 from tosakit.formats import compatibility, flatbuffer
 from tosakit.formats.flatbuffer import Document
 from tosakit.formats.schema import GRAPH, IDENTIFIER, attribute_table_name
 from tosakit.graph import UNRANKED, Block, Graph, Names, Node, Unranked, Value
-from tosakit.numerics.dtypes import BLOCK, BLOCK_SCALED, DTYPES, FP8UE8M0, SHAPE, DType
-from tosakit.numerics.packing import Bytes, pack, unpack
+from tosakit.numerics.dtypes import BLOCK, BLOCK_SCALED, DTYPES, SHAPE, DType
+from tosakit.numerics.packing import Bytes, pack
 from tosakit.ops import OPERATORS, fields
 from tosakit.target import V1_0, V1_1, Version
 
@@ -75,6 +77,15 @@ def _outside(tensor: Document, file: bytes, prefix: str = "") -> Bytes:
     return memoryview(file)[start:end]
 
 
+def _without_gaps(data: Bytes, value: Value) -> Bytes:
+    """tosa-translate gives each block-scaled fp4 or fp6 element a byte, and each fp8 element eight."""
+    width = 1 if value.dtype.bits < 8 else 8
+    if value.size < BLOCK or len(data) != value.size * width:
+        return data
+    codes = np.frombuffer(data, f"<u{width}")
+    return data if int(codes.max()) >> value.dtype.bits else pack(codes.astype(np.uint8), value.dtype)
+
+
 def _to_value(tensor: Document, file: bytes) -> Value:
     name, kind = tensor.get("name", ""), tensor.get("type", "UNKNOWN")
     if kind == "UNKNOWN":
@@ -84,16 +95,13 @@ def _to_value(tensor: Document, file: bytes) -> Value:
     data = _outside(tensor, file) if tensor.get("offset", 0) > 1 else tensor.get("data")
     shape = UNRANKED if tensor.get("is_unranked") else tuple(tensor.get("shape", ()))
     value = Value(name, _DTYPES[kind], (0,) if kind == "SHAPE" and not shape else shape, data or None)
-    if data and value.dtype.bits < 8 and value.dtype.is_float and BLOCK <= value.size <= len(data):
-        codes = unpack(data, FP8UE8M0, (value.size,))
-        if not codes.max() >> value.dtype.bits:  # tosa-translate gives each block-scaled element a byte
-            data = value.data = pack(codes, value.dtype)
     if "block_shape" in tensor and (block := _number(tensor["block_shape"])):
         scale = tensor.get("scale_type", "UNKNOWN")
         if block != BLOCK or scale != "FP8UE8M0" or value.dtype not in BLOCK_SCALED:
             found = f"{kind} in blocks of {block} with {scale} scales"
             raise Unsupported(f"tensor {name!r} is {found}; tosakit knows the MX types, with 32 and FP8UE8M0")
         if data:
+            data = _without_gaps(data, value)
             scales = _outside(tensor, file, "scale_") if tensor.get("scale_offset", 0) > 1 else tensor.get("scale_data")
             value.data = b"".join([data[: value.nbytes], scales or b""] if len(data) >= value.nbytes else [data])
         value.dtype = BLOCK_SCALED[value.dtype]

@@ -15,7 +15,7 @@ from tosakit.numerics.dtypes import Shape
 from tosakit.ops import accuracy
 from tosakit.target import LEVEL_8K
 
-_LARGE = 12_000  # elements in the first operand of a large test
+_LARGE = (6_000, 25_000, 90_000)  # elements in the first operand of the large tests
 _DEEP = 1031  # terms enough to overflow an accumulator that is too narrow
 
 
@@ -68,9 +68,9 @@ def _on_data(variant: Variant, options: Options) -> Iterator[Recipe]:
             )
     for number in SETS if is_dot else ():
         for take in options.takes(1, 3):
-            yield recipe(f"set{number}{take}", data=f"set{number}", elements=_LARGE if take else 2000)
-    for take in options.takes(0, 4):
-        yield recipe(f"large{take}", elements=_LARGE)
+            yield recipe(f"set{number}{take}", data=f"set{number}", elements=_LARGE[0] if take else 2000)
+    for elements in _LARGE if options.nightly else ():
+        yield recipe(f"large{elements}", elements=elements)
 
 
 def _on_shapes(variants: list[Variant], options: Options) -> Iterator[Recipe]:

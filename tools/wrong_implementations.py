@@ -75,6 +75,9 @@ def formula(operators: str, function: Callable[..., Any], when: Callable[[Any], 
         if not when(op):
             return None
         numbers = [widen(x, v.dtype) if v.dtype.is_float else x.astype(np.int64) for x, v in zip(operands, op.operands)]
+        numbers = [
+            x.reshape(()) if field.constant and x.size == 1 else x for x, field in zip(numbers, op.operand_fields)
+        ]
         return [np.broadcast_to(stored(function(op, *numbers), op.outputs[0].dtype), op.outputs[0].shape)]
 
     return Fault(operators, run)

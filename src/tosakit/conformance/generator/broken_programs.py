@@ -128,7 +128,7 @@ def recipes(operator: str, options: Options) -> Iterator[Recipe]:
     types = programs.carried_types("CONST_SHAPE" if operator == STRUCTURE else operator, options.version)
     for dtype in sorted(types, key=lambda dtype: dtype is BOOL):
         sound = programs.written(_SUBJECTS[operator][0], options.version, dtype, Dice(0))
-        if options.allows(needs := programs.needs_of(sound)):
+        if options.allows(needs := programs.needs_of(sound.graph)):
             break
     else:
         return

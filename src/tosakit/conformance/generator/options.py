@@ -7,6 +7,7 @@ from functools import cached_property
 
 from tosakit.conformance.cases import Selection
 from tosakit.conformance.generator.drafts import Needs
+from tosakit.datasets import vector_shapes
 from tosakit.errors import InputError
 from tosakit.numerics.dtypes import DType
 from tosakit.target import EXTENSIONS, LEVEL_8K, LEVEL_NONE, PROFILES, Version, features_named, level_named
@@ -37,8 +38,8 @@ class Options:
         for name, known in (choices | {"kind": ("positive", "negative", "both")}).items():
             if getattr(self, name) not in known:
                 raise InputError(f"{name} is {getattr(self, name)!r}; expected {' or '.join(known)}")
-        if not 1 <= self.vector_bytes <= _WIDEST_VECTOR:
-            raise InputError(f"a vector of {self.vector_bytes} bytes is outside the range 1 to {_WIDEST_VECTOR}")
+        if not 4 <= self.vector_bytes <= _WIDEST_VECTOR:
+            raise InputError(f"a vector of {self.vector_bytes} bytes is outside the range 4 to {_WIDEST_VECTOR}")
         for name in ("operators", "names", "profiles", "extensions"):
             if isinstance(text := getattr(self, name), str):
                 object.__setattr__(self, name, [text])
@@ -85,8 +86,7 @@ class Options:
 
     def vector_shapes(self, dtype: DType) -> list[tuple[int, int]]:
         """Widths and heights around whole numbers of vectors."""
-        e = max(self.vector_bytes * 8 // max(dtype.bits, 8), 1)
-        m, p = 2 * e - 1, 2 * e + 1
-        return list(
-            dict.fromkeys([(e + 1, 3), (m, 3)] + [(3, e + 1), (p, 3), (3, m), (3, p), (m, p), (p, m)] * self.nightly)
-        )
+        lanes = max(self.vector_bytes // dtype.storage.itemsize, 1)
+        one, two = ([row.shape[:2] for row in vector_shapes(lanes, count)] for count in (1, 2))
+        # Precommit has the two whose innermost dimension is one over a vector, and one short of two.
+        return list(dict.fromkeys(one + two if self.nightly else [one[1], two[2]]))

@@ -12,7 +12,7 @@ from tosakit.conformance import values
 from tosakit.conformance.generator.drafts import Dice, Needs, Recipe, Test
 from tosakit.conformance.generator.options import Options
 from tosakit.conformance.generator.variants import rows_of, stem
-from tosakit.graph import Value
+from tosakit.graph import Graph, Value
 from tosakit.numerics.dtypes import BOOL, FP32, I8, I32, SHAPE, Array, DType, Shape
 from tosakit.ops import OPERATORS
 from tosakit.ops.control import _room_for_block
@@ -211,8 +211,8 @@ def _scripts(operator: str, dtype: DType, options: Options) -> Iterator[tuple[st
         yield "limit-size-past", partial(_largest, bits=bits, more=1), "none"
 
 
-def needs_of(test: Test, level: str = "") -> Needs:
-    report = check(test.graph, "none")
+def needs_of(graph: Graph, level: str = "") -> Needs:
+    report = check(graph, "none")
     profiles = [name for name in PROFILES if name in report.causes] or PROFILES
     return Needs(frozenset(profiles), frozenset(report.extensions), level)
 
@@ -230,4 +230,4 @@ def recipes(operator: str, options: Options) -> Iterator[Recipe]:
         for name, script, level in _scripts(operator, dtype, options):
             if level in ("", options.level):
                 make = partial(written, script, options.version, dtype)
-                yield Recipe(f"{stem(operator, [dtype])}_{name}", operator, needs_of(make(Dice(0)), level), make)
+                yield Recipe(f"{stem(operator, [dtype])}_{name}", operator, needs_of(make(Dice(0)).graph, level), make)

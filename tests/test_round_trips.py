@@ -82,9 +82,7 @@ def through_arm(graph, programs, folder):
     for path in ours.values():
         tosakit.save(graph, path)
     programs("tosa-translate", "--serialize", ours["mlir"], "-o", folder / "serialized.tosa")
-    scaled = [value for value in graph.main.values if value.dtype.element and value.data]
-    if not any(255 in value.stored()["scale"] for value in scaled):  # it turns a constant's NaN scale into 2^-127
-        yield folder / "serialized.tosa"
+    yield folder / "serialized.tosa"
     if all(value.data for value in graph.variables):  # otherwise it aborts, on its own files too
         programs("tosa-translate", "--deserialize", ours["tosa"], "-o", folder / "deserialized.mlir")
         yield folder / "deserialized.mlir"

@@ -1,8 +1,11 @@
 """Stand-ins for Arm's Python API and programs, with their defaults."""
 
+import os
 import sys
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from tosakit.errors import InputError, RuleError, TosaError
@@ -28,10 +31,30 @@ class _Refused(InputError, ValueError):
 
 
 def install() -> None:
-    """Make `import tosa_reference_model` give this module, whether or not tosa-tools is installed."""
+    """Make `import tosa_reference_model` give this module, whether or not tosa-tools is installed.
+
+    In this process and its children, the program `infer_shapes` also becomes tosakit's.
+    """
+    _provide_infer_shapes()
     sys.modules["tosa_reference_model"] = sys.modules["tosa_tools.tosa_reference_model"] = sys.modules[__name__]
     if "tosa_tools" in sys.modules:
         sys.modules["tosa_tools"].tosa_reference_model = sys.modules[__name__]  # type: ignore[attr-defined]
+
+
+@cache
+def _provide_infer_shapes() -> None:
+    """A script of that name in the environment itself could clash with Arm's, so it goes in a folder of its own."""
+    import atexit
+    import shlex
+    import shutil
+    import tempfile
+
+    folder = tempfile.mkdtemp(prefix="tosakit-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    script = Path(folder, "infer_shapes")
+    script.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m tosakit.cli.infer_shapes "$@"\n')
+    script.chmod(0o700)
+    os.environ["PATH"] = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
 
 
 def run(

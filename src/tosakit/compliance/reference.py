@@ -12,16 +12,20 @@ from tosakit.compliance.verifier import judge
 from tosakit.errors import Unpredictable
 from tosakit.graph import Value
 from tosakit.numerics import blocks, floats
-from tosakit.numerics.arithmetic import Arithmetic
 from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import FP8UE8M0, Array
 from tosakit.ops import Operator
 from tosakit.ops.block_scaled import CastToBlockScaled
+from tosakit.runtime.dots import CompiledDots
 from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.inputs import Inputs
 from tosakit.runtime.interpreter import Interpreter
 
-_PRECISE = Arithmetic(precise=True)
+
+def _precise(op: Operator, operands: Sequence[Array], threads: int = 0) -> list[Array]:
+    arith = CompiledDots(precise=True)
+    arith.threads = threads
+    return run_operator(op, arith, operands, threads)
 
 
 class Expected(NamedTuple):
@@ -32,7 +36,7 @@ class Expected(NamedTuple):
 
 def _with_bounds(op: Operator, operands: Sequence[Array], results: list[Array], threads: int) -> list[Expected]:
     with np.errstate(all="ignore"):
-        bounds = op.accuracy.bounds(op, operands, results, lambda given: run_operator(op, _PRECISE, given, threads))
+        bounds = op.accuracy.bounds(op, operands, results, lambda given: _precise(op, given, threads))
     return [Expected(*parts) for parts in zip_longest(op.outputs, results, bounds)]
 
 
@@ -76,7 +80,7 @@ def judge_operator(op: Operator, operands: Sequence[Array], results: dict[Value,
 def _judge_precise(op: Operator, operands: Sequence[Array], results: dict[Value, Array]) -> dict[Value, Verdict]:
     rule = rule_of(op.accuracy.config(op, operands))
     scale_rule = rule._replace(dtype=FP8UE8M0, info={"ulp": 1.0})
-    expected = _with_bounds(op, operands, run_operator(op, _PRECISE, operands), 0)
+    expected = _with_bounds(op, operands, _precise(op, operands), 0)
     verdicts = {}
     for value, reference, bounds in expected:
         if value not in results:

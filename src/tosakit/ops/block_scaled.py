@@ -7,7 +7,7 @@ import numpy as np
 
 from tosakit.graph import Value
 from tosakit.numerics import blocks
-from tosakit.numerics.arithmetic import Arithmetic, Values
+from tosakit.numerics.arithmetic import Arithmetic, Values, Weights
 from tosakit.numerics.dtypes import BF16, BLOCK, FP8UE8M0, FP32, I32, I64, MX_ELEMENTS, MXINT8, Array, DType, Shape
 from tosakit.numerics.window import Axis, Window
 from tosakit.ops import accuracy
@@ -81,16 +81,12 @@ def _scaled_dot(
     for tap, outputs, inputs in window.overlaps():
         region = total[outputs]
         values, scales = (part[inputs].reshape(len(x), -1, part.shape[-1]) for part in (x, x_scales))
+        rows = Window([Axis(values.shape[1], values.shape[1])])
         for block in range(scales.shape[-1]):
-            first = block * BLOCK
-            if unordered:
-                sums = values[..., first : first + BLOCK] @ w[tap][:, first : first + BLOCK]
-            else:
-                sums = values[..., first, None] * w[tap][:, None, first]
-                for channel in range(first + 1, first + BLOCK):
-                    sums += values[..., channel, None] * w[tap][:, None, channel]
-            sums *= scales[..., block, None] * w_scales[tap][:, None, block]
-            region += sums.reshape(region.shape)
+            channels = slice(block * BLOCK, (block + 1) * BLOCK)
+            a, b = values[..., channels], w[tap][:, channels]
+            sums = a @ b if unordered else arith.dot(a, Weights(b.swapaxes(1, 2)[:, :, None], FP32, 0), rows, FP32)
+            region += (sums * (scales[..., block, None] * w_scales[tap][:, None, block])).reshape(region.shape)
     return total
 
 

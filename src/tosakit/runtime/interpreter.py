@@ -15,6 +15,7 @@ from tosakit.graph_files import Source, load
 from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
 from tosakit.ops.control import Machine
+from tosakit.runtime.dots import CompiledDots
 from tosakit.runtime.engines import available_cores, compile_cost, numpy_cost
 from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned, shape_of
@@ -216,13 +217,14 @@ class Interpreter:
         return self._runners[key]
 
 
-class _Run(Machine):
+class _Run(Machine, CompiledDots):
     """One run of a graph. Variables change here, and in the interpreter only once the run has succeeded."""
 
     def __init__(self, interpreter: Interpreter, wanted: Iterable[Value], engine: str) -> None:
         super().__init__(interpreter.precise)
         self.interpreter = interpreter
         self.engine = engine
+        self.threads = None if engine == "numpy" else interpreter.threads
         self.variables = dict(interpreter._variables)
         self.wanted = list(wanted)
         self.seen: dict[Value, Array] = {}

@@ -180,7 +180,7 @@ def encode_typed(value: Value) -> tuple[str, str]:
     stored, element, scales = value.stored(), value.dtype.element or value.dtype, ""
     if value.dtype.element:
         stored, shared = blocks.split(stored)
-        scales = literal(shared.reshape(-1), FP8UE8M0)[1:-1]
+        scales = literal(shared.reshape(-1), FP8UE8M0)[1:-1].replace("0xFF", "1.0e+39")  # LLVM reads only this as NaN
     if element is MXINT8:
         stored, element = stored.view(np.int8), I8
     return scales, re.sub(r"[^][, ]+", rf"\g<0> : {element_name(element)}", literal(stored, element))

@@ -11,7 +11,7 @@ import numpy as np
 
 from tosakit.numerics import blocks
 from tosakit.numerics.conversion import numbers
-from tosakit.numerics.dtypes import BF16, BLOCK, FP8E4M3, FP32, MXINT8, Array, DType
+from tosakit.numerics.dtypes import BF16, BLOCK, FP8E4M3, FP32, Array, DType
 from tosakit.target import V1_0
 
 Config = dict[str, Any]
@@ -125,9 +125,8 @@ def _like(operand: Array, values: Array) -> Array:
 
 def _magnitude(operand: Array, dtype: DType) -> Array:
     if dtype.element:
-        elements, scales = blocks.split(operand)
-        return blocks.joined(_magnitude(elements, dtype.element), scales)
-    return np.maximum(np.abs(operand), 1 / 64 if dtype is MXINT8 else dtype.normal_min)
+        return _like(operand, _magnitude(numbers(operand, dtype), FP32))
+    return np.maximum(np.abs(operand), dtype.normal_min)
 
 
 class DotProduct(Accuracy):
@@ -179,6 +178,20 @@ class WindowedDotProduct(DotProduct):
             probe.append(array if field.constant else _like(array, np.full(array.shape, fill, np.float64)))
         (met,) = run(probe)
         return [np.where(met < op.by_channel(infinite).sum(axis=1), np.nan, bound)]
+
+
+class ScaledDotProduct(DotProduct):
+    """The first four operands are two pairs of elements and scales."""
+
+    def magnitudes(self, op: Any, operands: Sequence[Array]) -> list[Array]:
+        sizes = []
+        for elements, scales in (operands[:2], operands[2:4]):
+            sizes += [_magnitude(elements * blocks.spread(scales), FP32), np.ones_like(scales)]
+        return sizes + [_magnitude(bias, FP32) for bias in operands[4:]]
+
+
+class ScaledWindowedDotProduct(ScaledDotProduct, WindowedDotProduct):
+    pass
 
 
 class FourierError(DotProduct):

@@ -108,7 +108,7 @@ class MatMulTBlockScaled(ScaledDot, name="MATMUL_T_BLOCK_SCALED"):
     output_data = Output("Out")
     columns = "T Scale Out"
     types = each(MX_ELEMENTS, FP8UE8M0, FP32)
-    float_accuracy = accuracy.DotProduct()
+    float_accuracy = accuracy.ScaledDotProduct()
 
     @property
     def dot_length(self) -> int:
@@ -137,7 +137,7 @@ class Conv2dBlockScaled(ScaledDot, name="CONV2D_BLOCK_SCALED"):
     output = Output("Out")
     columns = "T Scale Out"
     types = each((dtype for dtype in MX_ELEMENTS if dtype is not MXINT8), FP8UE8M0, FP32, needs="EXT-MXFP-CONV")
-    float_accuracy = accuracy.WindowedDotProduct()
+    float_accuracy = accuracy.ScaledWindowedDotProduct()
 
     @property
     def dot_length(self) -> int:

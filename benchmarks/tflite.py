@@ -34,7 +34,13 @@ def arm_chain(converter, tools, unsigned):
     return [
         [converter, "model.tflite", "-o", "model.mlirbc"],
         *[[*signless, "-o", "signless.mlirbc"]] * unsigned,
-        [tools / "tosa-translate", "--serialize", "signless.mlirbc" if unsigned else "model.mlirbc", "-o", "model.tosa"],
+        [
+            tools / "tosa-translate",
+            "--serialize",
+            "signless.mlirbc" if unsigned else "model.mlirbc",
+            "-o",
+            "model.tosa",
+        ],
         [tools / "tosa_reference_model", "--test_desc", "desc.json"],
     ]
 

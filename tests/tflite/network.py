@@ -6,7 +6,7 @@ from tflite.cases import case
 from tflite.making import type_number
 
 
-def weighted(m, dtype, x_shape, shape, axis, hybrid=True, per_channel=True, needs_bias=False, wide_only=False):
+def weighted(m, dtype, x_shape, shape, axis, hybrid=True, int4=True, needs_bias=False, wide_only=False):
     """An input, weights and a bias of the given flavour, the output's quantization, and options."""
     channels, fields = shape[axis], {}
     quant = m.quant(dtype)
@@ -18,9 +18,13 @@ def weighted(m, dtype, x_shape, shape, axis, hybrid=True, per_channel=True, need
     scale, zero = m.quant(weight_type, 1)
     if dtype != "uint8":
         zero = 0
-        scale = np.float32(scale * m.rng.uniform(0.3, 1, channels)) if per_channel and m.flag() else scale
+        scale = np.float32(scale * m.rng.uniform(0.3, 1, channels)) if m.flag() else scale
     data = m.random(weight_type, shape).clip(-127)
-    weight = m.const(data, weight_type, (scale, zero, axis))
+    if int4 and dtype in ("int8", "int16") and m.size(0, 4) == 0:
+        scale *= 16
+        weight = m.tensor("int4", shape, (scale, zero, axis), m.random("uint8", (data.size + 1) // 2))
+    else:
+        weight = m.const(data, weight_type, (scale, zero, axis))
     if dtype == "float32":
         return [x, weight, m.const(m.random(dtype, channels), dtype)], None, fields
     bias_type = "int64" if dtype == "int16" and (wide_only or m.flag()) else "int32"
@@ -78,7 +82,9 @@ def transpose_conv(m, name, dtype):
     strides = fields["stride_h"], fields["stride_w"]
     x_size = [(o - (k if fields["padding"] else 1)) // s + 1 for o, k, s in zip(size, kernel, strides)]
     shape = [m.size(2, 5), *kernel, depth]
-    (x, weight, bias), out, more = weighted(m, dtype, [batch, *x_size, depth], shape, 0, needs_bias=m.flag())
+    (x, weight, bias), out, more = weighted(
+        m, dtype, [batch, *x_size, depth], shape, 0, int4=False, needs_bias=m.flag()
+    )
     if dtype == "float32" and (quant := m.graph.tensors[weight].quantization):
         quant.scale, quant.zeroPoint = np.broadcast_to(quant.scale, shape[0]).tolist(), [0] * shape[0]
     result = [batch, *size, shape[0]]

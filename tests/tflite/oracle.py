@@ -46,10 +46,10 @@ def assert_agree(ours, theirs, tolerance, what):
         np.testing.assert_array_equal(ours, theirs, err_msg=what)
 
 
-def assert_converts(model, tolerance=0, what=""):
+def assert_converts(model, tolerance=0, what="", engine="numpy"):
     """Runs twice, for the sake of models with state."""
     data = model.data()
-    ours, theirs = tosakit.Interpreter(data, engine="numpy"), LiteRT(data)
+    ours, theirs = tosakit.Interpreter(data, engine=engine), LiteRT(data)
     assert ours.graph.version.series == (1, 0) or any(value.dtype.name == "int64" for value in ours.outputs)
     for _ in range(2):
         for mine, other in zip(ours.run(model.tosa_inputs()).values(), theirs.run(model.inputs), strict=True):

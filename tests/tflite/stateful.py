@@ -25,7 +25,7 @@ def vector(m, dtype, size):
 def lstm(m, name, dtype, batch=None):
     flavour, integer, time_major = flavour_of(m, dtype), dtype == "int8", m.flag()
     batch, steps, depth, cells = batch or m.size(1, 3), m.size(1, 4), m.size(2, 9), m.size(2, 40)
-    coupled, peephole, projected, normed = m.flag(), m.flag(), m.flag(), not integer and m.flag()
+    coupled, peephole, projected, normed = m.flag(), m.flag(), m.flag(), m.flag()
     width = m.size(2, 9) if projected and not (integer and peephole) else cells
 
     def gates(make, present=True):
@@ -40,9 +40,9 @@ def lstm(m, name, dtype, batch=None):
     inputs += [matrix(m, flavour, [width, cells]), vector(m, dtype, width)] if projected else [-1, -1]
     inputs.append(m.tensor(dtype, [batch, width], state, is_variable=True))
     cell = ("int16", [batch, cells], (2.0 ** -m.size(9, 15), 0)) if integer else (dtype, [batch, cells])
-    inputs += [m.tensor(*cell, is_variable=True), *gates(lambda: vector(m, dtype, cells), normed)]
+    inputs += [m.tensor(*cell, is_variable=True), *gates(lambda: matrix(m, dtype, [cells], "int16"), normed)]
     hidden = m.quant(dtype, 2) if projected else state
-    intermediates = [m.tensor("int16", [0], (2**-12, 0)) for _ in range(4)] + [m.tensor(dtype, [0], hidden)]
+    intermediates = [m.tensor("int16", [0], m.quant("int16", 16)) for _ in range(4)] + [m.tensor(dtype, [0], hidden)]
     fields = {"cell_clip": m.pick(0, 10, 0.7), "proj_clip": m.pick(0, 0.5), "asymmetric_quantize_inputs": m.flag()}
     fields |= {"fused_activation_function": 4 if integer else m.pick(4, 4, 1)}
     fields |= {} if name == "LSTM" else {"time_major": time_major}

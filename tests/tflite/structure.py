@@ -155,6 +155,19 @@ def strided_slice(m, name, dtype):
     }
     fields = {mask: sum(bit << i for i, bit in enumerate(bits)) for mask, bits in masks.items()}
     operands = [m.const([getattr(span, field) or 0 for span in spans]) for field in ("start", "stop", "step")]
+    if m.size(0, 5) == 0:  # the ends as lengths
+        begin = [m.size(-size, size - 1) for size in shape]
+        operands, fields = (
+            [
+                m.const(x)
+                for x in (
+                    begin,
+                    [m.size(1, size - start % size) for size, start in zip(shape, begin)],
+                    [1] * len(shape),
+                )
+            ],
+            {"offset": True},
+        )
     moved(m, name, dtype, shape, *operands, options="StridedSlice", **fields)
 
 

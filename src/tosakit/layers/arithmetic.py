@@ -36,6 +36,7 @@ from tosakit.layers.tensor import (
     quantized,
     select,
     smaller,
+    truncated_quotient,
 )
 from tosakit.numerics.dtypes import BOOL, FP32, I8, I16, I32
 
@@ -105,14 +106,10 @@ def mul(a: Tensor, b: Tensor, out: Quant | None = None, activation: Activation =
     return activate(rescale(product, product_ratio(a, b, out), out, 1 << (a.dtype.bits + b.dtype.bits)), activation)
 
 
-def _whole_quotient(a: Tensor, b: Tensor) -> Tensor:
-    return emit("INTDIV", *aligned(a, b))
-
-
 def div(a: Tensor, b: Tensor, out: Quant | None = None, activation: Activation = None) -> Tensor:
     """Plain integers are truncated."""
     if not is_scaled(a):
-        return activate(plain(real.quotient if a.dtype.is_float else _whole_quotient, a, b), activation)
+        return activate(plain(real.quotient if a.dtype.is_float else truncated_quotient, a, b), activation)
     out = quantized(out)
     multiplier, shift = multiplier_of(float(a.step) / (float(b.step) * float(out.step)))
     top, bottom = centred(a), centred(b)
@@ -125,7 +122,7 @@ def div(a: Tensor, b: Tensor, out: Quant | None = None, activation: Activation =
 
 
 def _floor_divmod(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    truncated = _whole_quotient(a, b)
+    truncated = truncated_quotient(a, b)
     rest = a - truncated * b
     over = (((rest ^ b) < 0) & ~rest.equals(0)).to(I32)
     return truncated - over, rest + over * b

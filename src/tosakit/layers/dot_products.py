@@ -12,7 +12,7 @@ from tosakit.layers.double_scaling import DIGIT_BITS, DIGIT_MASK, LARGEST_DIGIT
 from tosakit.layers.fixed_point import wrapping_sum
 from tosakit.layers.movement import broadcast_to, transpose
 from tosakit.layers.scaling import Activation, activate, centred, product_ratio, rescale
-from tosakit.layers.tensor import Quant, Tensor, clip, constant, emit, held, larger, one_of, quantized, select, smaller
+from tosakit.layers.tensor import Quant, Tensor, clip, constant, emit, held, larger, one_of, quantized, select
 from tosakit.numerics.dtypes import FP16, FP32, I8, I16, I32, I48, Array, DType
 
 Sums = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # of an input, weights and a bias
@@ -74,9 +74,9 @@ def _dynamic_codes(x: Tensor, asymmetric: bool) -> tuple[Tensor, Tensor]:
         return clip(real.round_half_away(x * real.quotient(127, peak)), -127, 127), real.quotient(peak, 127)
     high, low = (larger(emit("REDUCE_MAX", side, axis=1, nan_mode="PROPAGATE"), 0) for side in (x, -x))
     span = select(high + low > 0, high + low, 255)
-    scale = real.quotient(span, 255, tail=select(high + low > 0, smaller(high, low) - (span - larger(high, low)), 0))
+    scale = real.quotient(span, 255)
     zero = real.round_half_away(real.quotient(low, span) * 255 - 128)
-    return clip(real.round_half_away(zero + x * real.quotient(1, scale)), -128, 127) - zero, scale
+    return clip(zero + real.round_half_away(x * emit("RECIPROCAL", scale)), -128, 127) - zero, scale
 
 
 def hybrid_sums(

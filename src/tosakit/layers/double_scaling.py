@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tosakit.layers.fixed_point import shift_away
+from tosakit.layers.fixed_point import shift_away, split_product
 from tosakit.layers.scaling import apply_multiplier, multiplier_of, round_away, saturate
-from tosakit.layers.tensor import Quant, Tensor, clip, emit, held, held_as, larger, multiply, select, shift_rounding
+from tosakit.layers.tensor import Quant, Tensor, clip, emit, held, held_as, larger, select, shift_rounding
 from tosakit.numerics.dtypes import I8, I32, Array
 
 DIGIT_BITS = 28
@@ -27,16 +27,16 @@ def scale_sums(sums: Tensor, scale: Array, out: Quant, bound: int) -> Tensor:
 def _equivalent_multiplier(scale: Array, zero: int, bound: int) -> tuple[Array, Array] | None:
     """Both functions rise in steps, so they are equal if they agree on the sums that lie nearest to a step."""
     multiplier, shift = multiplier_of(scale)
+    steps = np.arange(I8.min, I8.max)[:, None] - zero + 0.5
     with np.errstate(divide="ignore"):
-        sums = np.clip(np.rint((np.arange(I8.min, I8.max)[:, None] - zero + 0.5) / scale), -bound, bound)
-    if np.abs(sums).max() >= 1 << 28 or shift.min() < 2:  # the steps may be more than half a sum apart
+        sums = np.clip(np.rint(steps / scale), -bound, bound)
+    if np.abs(sums[[0, -1]]).max() >= 1 << 28 or shift.min() < 2:  # the steps may be more than half a sum apart
         return None
-    wanted, sums = round_away(sums * scale), sums.astype(np.int64)
-    wrong = np.arange(scale.size)
+    wrong = np.flatnonzero((np.abs(sums * scale - steps) < 2**-20).any(0))  # at most these
     for change in (0, 1, -2):
         multiplier[wrong] = np.clip(multiplier[wrong] + change, 0, I32.max)
-        found = (sums[:, wrong] * multiplier[wrong] + (1 << (shift[wrong] - 1))) >> shift[wrong]
-        wrong = wrong[(found != wanted[:, wrong]).any(0)]
+        found = (sums[:, wrong].astype(np.int64) * multiplier[wrong] + (1 << (shift[wrong] - 1))) >> shift[wrong]
+        wrong = wrong[(found != round_away(sums[:, wrong] * scale[wrong])).any(0)]
         if not wrong.size:
             return multiplier, shift
     return None
@@ -52,8 +52,9 @@ def scale_digits(digits: Sequence[Tensor], scale: Array, out: Quant) -> Tensor:
     for j in range(places):
         factor = np.array([one >> DIGIT_BITS * j & DIGIT_MASK for one in factors], np.int32)
         for i, digit in enumerate(digits if factor.any() or j == point - 1 else ()):
-            terms[i + j].append((digit * factor << 32 - DIGIT_BITS) >> 32 - DIGIT_BITS)
-            terms[i + j + 1].append(multiply(digit, factor, DIGIT_BITS))
+            high, low = split_product(digit, factor, DIGIT_BITS)
+            terms[i + j].append(low)
+            terms[i + j + 1].append(high)
     columns: list[Any] = [sum(column[1:], column[0]) if column else held(0, I32) for column in terms]
 
     for i in range(point, len(columns) - 1):

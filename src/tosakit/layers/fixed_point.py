@@ -27,6 +27,11 @@ def shift_away(x: Tensor, amount: int | Tensor) -> Tensor:
     return shift_rounding(x + (x >> 31), amount) if amount else x
 
 
+def split_product(a: Tensor, b: Any, bits: int) -> tuple[Tensor, Tensor]:
+    """a * b as high * 2^bits + low, where low may be negative."""
+    return multiply(a, b, bits), (a * b << 32 - bits) >> 32 - bits
+
+
 def wrapping_sum(x: Tensor, axis: int | None, offset: Any = 0) -> Tensor:
     """The sum along an axis, or `x` itself, plus `offset`, modulo 2^32. TOSA's additions forbid overflow."""
     high, low = (part if axis is None else emit("REDUCE_SUM", part, axis=axis) for part in (x >> 16, x & 0xFFFF))

@@ -12,6 +12,7 @@ from tosakit.graph import Graph, Value
 from tosakit.layers.movement import join, unstack
 from tosakit.layers.scaling import emit_rescale
 from tosakit.layers.tensor import Tensor, Type, constant, held_as, is_unsigned
+from tosakit.layers.tidying import simplify
 from tosakit.numerics.dtypes import BOOL, I8, I32
 
 Layer = Callable[..., Tensor | Sequence[Tensor]]
@@ -79,13 +80,15 @@ def build(layer: Layer, inputs: Inputs, outputs: Sequence[str] | None = None, bl
     """The graph of `layer`, which is called with a tensor for each of `inputs`: name to (shape, type)."""
     builder = Builder()
     builder.block.name = block
-    results = layer(*(input(builder, name, *declared) for name, declared in inputs.items()))
+    tensors = [input(builder, name, *declared) for name, declared in inputs.items()]
+    results = layer(*tensors)
     results = [results] if isinstance(results, Tensor) else results
     if outputs is not None and len(outputs) != len(results):
         raise InputError(f"the layer has {len(results)} outputs, but {len(outputs)} names were given")
     for index, result in enumerate(results):
         output(builder, result, f"output{index}" if outputs is None else outputs[index])
-    return builder.build()
+    simplify(builder.graph, [x.value(builder) for x in tensors])
+    return builder.graph
 
 
 class Support(NamedTuple):

@@ -155,9 +155,15 @@ def broadcast_to(x: Tensor, shape: Ints) -> Tensor:
     return tile(x.reshape(*padded), [full // size for size, full in zip(padded, shape)])
 
 
+def _image_shape(x: Tensor, block: int) -> Ints:
+    if x.rank != 4 or block < 1:
+        raise InputError(f"the shape is {list(x.shape)} and the block {block}; expected rank 4, and 1 or more")
+    return x.shape
+
+
 def space_to_depth(x: Tensor, block: int, layout: str = "NHWC") -> Tensor:
     def layer(x: Tensor) -> Tensor:
-        n, h, w, c = x.shape
+        n, h, w, c = _image_shape(x, block)
         blocks = x.reshape(n * (h // block), block, w // block, block * c)
         return transpose(blocks, [0, 2, 1, 3]).reshape(n, h // block, w // block, -1)
 
@@ -166,14 +172,21 @@ def space_to_depth(x: Tensor, block: int, layout: str = "NHWC") -> Tensor:
 
 def depth_to_space(x: Tensor, block: int, layout: str = "NHWC") -> Tensor:
     def layer(x: Tensor) -> Tensor:
-        n, h, w, c = x.shape
+        n, h, w, c = _image_shape(x, block)
         blocks = x.reshape(n * h, w, block, c // block**2 * block)
         return transpose(blocks, [0, 2, 1, 3]).reshape(n, h * block, w * block, -1)
 
     return in_layout(layer, x, layout)
 
 
+def _check_block(x: Tensor, block: Ints, edges: Pairs) -> None:
+    if not 0 < len(block) == len(edges) < x.rank or min(block) < 1:
+        raise InputError(f"the block {list(block)} and {len(edges)} pairs of edges do not fit {list(x.shape)}")
+
+
 def space_to_batch(x: Tensor, block: Ints, padding: Pairs, layout: str = "NHWC") -> Tensor:
+    _check_block(x, block, padding)
+
     def layer(x: Tensor) -> Tensor:
         count = len(block)
         x = pad(x, [(0, 0), *padding, *[(0, 0)] * (x.rank - 1 - count)])
@@ -186,6 +199,8 @@ def space_to_batch(x: Tensor, block: Ints, padding: Pairs, layout: str = "NHWC")
 
 
 def batch_to_space(x: Tensor, block: Ints, crops: Pairs, layout: str = "NHWC") -> Tensor:
+    _check_block(x, block, crops)
+
     def layer(x: Tensor) -> Tensor:
         count, batch = len(block), x.shape[0] // math.prod(block)
         sizes, rest = x.shape[1 : count + 1], x.shape[count + 1 :]

@@ -28,17 +28,16 @@ def _corrected(estimate: Tensor, correction: Tensor) -> Tensor:
     return select(abs(correction) < abs(estimate), estimate + correction, estimate)  # not at 0, infinity or NaN
 
 
-def quotient(a: Any, b: Any, tail: Tensor | None = None) -> Tensor:
-    """(a + tail) / b. A product with the reciprocal is off in the last bit, which a later rounding may magnify."""
+def quotient(a: Any, b: Any) -> Tensor:
+    """a / b. A product with the reciprocal is off in the last bit, which a later rounding may magnify."""
     a, b = aligned(a, b)
     if a.dtype is not FP32:
         return quotient(a.to(FP32), b.to(FP32)).to(a.dtype)
     inverse = emit("RECIPROCAL", b)
     estimate = a * inverse
-    if b.is_constant and tail is None and (np.abs(np.frexp(b.data)[0]) == 0.5).all():
+    if b.is_constant and (np.abs(np.frexp(b.data)[0]) == 0.5).all():
         return estimate
-    rest = _residual(a, estimate, b)
-    return _corrected(estimate, (rest if tail is None else rest + tail) * inverse)
+    return _corrected(estimate, _residual(a, estimate, b) * inverse)
 
 
 def root(x: Tensor) -> Tensor:

@@ -9,12 +9,12 @@ import numpy as np
 from tosakit.errors import Unsupported
 from tosakit.layers import fixed_point
 from tosakit.layers.dot_products import fully_connected, largest_sum, row_sums
-from tosakit.layers.fixed_point import shift_away
+from tosakit.layers.fixed_point import shift_away, split_product
 from tosakit.layers.movement import join, narrow
 from tosakit.layers.reduction import mean, reduce_sum
 from tosakit.layers.scaling import dequantize, product_ratio, rescale, saturate
 from tosakit.layers.tables import power_of_two
-from tosakit.layers.tensor import Quant, Tensor, clip, emit, held, lookup, quantized, select
+from tosakit.layers.tensor import Quant, Tensor, clip, emit, held, lookup, quantized, select, truncated_quotient
 from tosakit.numerics.dtypes import I8, I16, I32
 
 Function = Callable[[Tensor], Tensor]
@@ -28,6 +28,7 @@ class Gate(NamedTuple):
     bias: Tensor
     peephole: Tensor | None = None
     norm: Tensor | None = None
+    before_norm: Quant | None = None  # for int8 data
 
 
 class Lstm(NamedTuple):
@@ -95,20 +96,37 @@ def _scaled_sums(x: Tensor, weight: Tensor, bias: Tensor | None, step: np.float3
     )
 
 
+def _normalized(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Layer normalization of 16-bit rows. The mean has 10 bits of fraction, and the variance 20 until it is cut."""
+    count, mask = x.shape[1], (1 << 20) - 1
+    if count > 2048:
+        raise Unsupported(f"layer normalization of {count} integer cells; the most is 2048")
+    total, squares = reduce_sum(x, 1, True), x * x
+    whole = truncated_quotient(total, count)
+    centre = (whole << 10) + truncated_quotient((total - whole * count) << 10, count)
+    share, upper, lower = (1 << 20) // count, reduce_sum(squares >> 20, 1, True), reduce_sum(squares & mask, 1, True)
+    (high, low), (centre_high, centre_low) = split_product(lower, share, 20), split_product(centre, centre, 20)
+    variance = upper * share + high - centre_high + ((low - centre_low) >> 20)
+    variance = select(variance < 1, max(1, int(10000 * weight.step)), variance)
+    scaled = fixed_point.scale_by((x << 10) - centre, *fixed_point.inverse_root(variance))
+    result = rescale(shift_away(scaled * weight.to(I32) + bias, 10), float(weight.step) * 4096)
+    return clip(result, I16.min, I16.max)
+
+
 def _integer_step(lstm: Lstm, x: Tensor, state: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     exponent, hidden, state_type, cell_type = power_of_two(cell.step), quantized(lstm.hidden), state.type, cell.type
-    if x.dtype is not I8 or lstm.forget.norm is not None:
-        raise Unsupported("an integer LSTM needs int8 data and no layer normalization")
     if exponent is None or not -15 <= exponent <= -9:
         raise Unsupported(f"the cell state's scale is {cell.step}; expected a power of two from 2^-15 to 2^-9")
 
     def total(gate: Gate, cell: Tensor) -> Tensor:
-        result = clip(_scaled_sums(x, gate.weight, gate.bias, _GATE_SCALE), I16.min, I16.max)
-        result = clip(result + _scaled_sums(state, gate.recurrent, None, _GATE_SCALE), I16.min, I16.max)
-        if gate.peephole is None:
-            return result
-        peek = rescale(cell * gate.peephole.to(I32), 2.0**exponent * gate.peephole.step / _GATE_SCALE)
-        return clip(result + peek, I16.min, I16.max)
+        step, bias = (_GATE_SCALE, gate.bias) if gate.norm is None else (quantized(gate.before_norm).step, None)
+        terms = [_scaled_sums(state, gate.recurrent, None, step)]
+        if gate.peephole is not None:
+            terms.append(rescale(cell * gate.peephole.to(I32), 2.0**exponent * gate.peephole.step / step))
+        result = clip(_scaled_sums(x, gate.weight, bias, step), I16.min, I16.max)
+        for term in terms:
+            result = clip(result + term, I16.min, I16.max)
+        return result if gate.norm is None else _normalized(result, gate.norm, gate.bias)
 
     limit = min(int(np.float32(lstm.cell_clip) / cell.step), I16.max)
     cell = cell.to(I32)

@@ -10,7 +10,7 @@ from tosakit.errors import Unsupported
 from tosakit.layers.arithmetic import is_scaled, plain
 from tosakit.layers.movement import join, narrow, transpose, unstack
 from tosakit.layers.scaling import apply_multiplier, centred, multiplier_of, ratio, saturate, short_multiplier
-from tosakit.layers.tensor import Quant, Tensor, aligned, axis_of, emit, multiply
+from tosakit.layers.tensor import Quant, Tensor, axis_of, emit, multiply, truncated_quotient
 from tosakit.numerics.dtypes import FP32, I8, I32
 
 Axes = int | Sequence[int] | None
@@ -60,9 +60,9 @@ def mean(x: Tensor, axes: Axes = None, keep_dims: bool = False, out: Quant | Non
 
 def _whole_mean(x: Tensor, count: int) -> Tensor:
     """Quotients and remainders are summed apart, as the sum itself may not fit int32."""
-    shares = emit("INTDIV", *aligned(x, count))
+    shares = truncated_quotient(x, count)
     rest = _sum(x - shares * count)
-    carry = emit("INTDIV", *aligned(rest, count))
+    carry = truncated_quotient(rest, count)
     whole, rest = _sum(shares) + carry, rest - carry * count
     return whole + ((whole < 0) & (rest > 0)).to(I32) - ((whole > 0) & (rest < 0)).to(I32)
 

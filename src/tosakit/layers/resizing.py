@@ -5,17 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosakit.errors import InputError
+from tosakit.errors import InputError, Unsupported
 from tosakit.layers.arithmetic import cast, codes
 from tosakit.layers.dot_products import int16_bytes
 from tosakit.layers.fixed_point import shift_away
 from tosakit.layers.indexing import gather
 from tosakit.layers.movement import in_layout, pad, tile
 from tosakit.layers.scaling import centred, emit_rescale, multiplier_of, requantize, round_away, short_multiplier
-from tosakit.layers.tensor import Quant, Tensor, affordable, dims, emit, multiply, one_of, shift_rounding
+from tosakit.layers.tensor import Quant, Tensor, dims, emit, multiply, one_of, shift_rounding
 from tosakit.layers.windows import Sizes, per_axis
 from tosakit.numerics.dtypes import FP32, I8, I16, I32, I48, Array
 from tosakit.target import LEVEL_8K
+
+_LONGEST = 1 << 20
 
 
 class Line(NamedTuple):
@@ -39,7 +41,7 @@ class Line(NamedTuple):
 
     @property
     def numerators(self) -> Array:
-        return np.arange(affordable(self.outputs)) * self.d + self.offset
+        return np.arange(self.outputs) * self.d + self.offset
 
     @property
     def nearest(self) -> Array:
@@ -55,6 +57,13 @@ class Taps(NamedTuple):
     lower: Array
     upper: Array
     weight: Array  # of the upper
+
+
+def _counts(size: Sizes) -> list[int]:
+    counts = per_axis(size, 2, "size")
+    if max(counts) > _LONGEST:
+        raise Unsupported(f"the size is {counts}; the most is {_LONGEST}")
+    return counts
 
 
 def _line(size: int, count: int, n: int, d: int, offset: int) -> Line:
@@ -127,7 +136,7 @@ def resize(
         raise InputError('aligned corners need sampling="top_left"')
     if x.rank != 4:
         raise InputError(f"the input has shape {list(x.shape)}; expected rank 4")
-    counts, policy = per_axis(size, 2, "size"), (mode == "nearest", sampling == "center", align_corners)
+    counts, policy = _counts(size), (mode == "nearest", sampling == "center", align_corners)
 
     def layer(x: Tensor) -> Tensor:
         lines = [exact_line(length, count, *policy) for length, count in zip(x.shape[1:], counts)]
@@ -149,13 +158,13 @@ def _ratio(size: int, count: int, aligned: bool) -> tuple[int, int]:
 
 def _float_positions(size: int, count: int, aligned: bool, half_pixel: bool) -> Array:
     above, below = _ratio(size, count, aligned)
-    return (np.arange(affordable(count), dtype=np.float32) + 0.5 * half_pixel) * (np.float32(above) / below)
+    return (np.arange(count, dtype=np.float32) + 0.5 * half_pixel) * (np.float32(above) / below)
 
 
 def litert_nearest(x: Tensor, size: Sizes, aligned: bool, half_pixel: bool) -> Tensor:
     """LiteRT finds positions in fp32, so for some sizes it picks another pixel than `resize`."""
     lines, picks = [], []
-    for length, count in zip(x.shape[1:3], per_axis(size, 2, "size")):
+    for length, count in zip(x.shape[1:3], _counts(size)):
         positions = _float_positions(length, count, aligned, half_pixel)
         picks.append(np.minimum(round_away(positions) if aligned else np.floor(positions), length - 1).astype(np.int32))
         lines.append(exact_line(length, count, True, half_pixel, aligned))
@@ -164,7 +173,7 @@ def litert_nearest(x: Tensor, size: Sizes, aligned: bool, half_pixel: bool) -> T
 
 def litert_bilinear(x: Tensor, size: Sizes, aligned: bool, half_pixel: bool) -> Tensor:
     """LiteRT finds positions with 10 bits of fraction for int8 and int16, and in fp32 for uint8 and floats."""
-    sizes = list(zip(x.shape[1:3], per_axis(size, 2, "size")))
+    sizes = list(zip(x.shape[1:3], _counts(size)))
     if x.dtype.is_int and not x.unsigned:
         steps = [(1024 * above + below // 2) // below for above, below in (_ratio(*pair, aligned) for pair in sizes)]
         lines = [_line(*pair, 1024, step, (step // 2 - 512) * half_pixel) for pair, step in zip(sizes, steps)]

@@ -18,7 +18,7 @@ from tosakit.ops import OPERATORS
 from tosakit.ops.checking import Abandon, Check
 from tosakit.target import LEVEL_NONE, Version
 
-LARGEST_CONSTANT = 1 << 27  # elements that folding may produce
+LARGEST_CONSTANT = 1 << 26  # elements that folding may produce
 
 _CONSTANTS: WeakKeyDictionary[Builder, dict[tuple[object, ...], Value]] = WeakKeyDictionary()
 
@@ -49,6 +49,8 @@ class Quant(NamedTuple):
 
     @property
     def step(self) -> np.float32:
+        if type(self.scale) is np.float32 and 0 < self.scale < np.inf:
+            return self.scale
         scales = self.scales
         if scales.size > 1 or not scales[0]:
             raise Unsupported(f"this layer needs one scale above 0; found {scales[:4].tolist()}")
@@ -56,7 +58,9 @@ class Quant(NamedTuple):
 
     @property
     def zero(self) -> int:
-        zeros, held = self.zeros.tolist(), held_as(self)
+        given = self.zero_point
+        zeros = [given - 128 * (self.dtype == "uint8")] if type(given) is int else self.zeros.tolist()
+        held = held_as(self)
         if len(set(zeros)) != 1:
             raise Unsupported("this layer needs the same zero point for every channel")
         if not held.min <= zeros[0] <= held.max:
@@ -283,6 +287,10 @@ def affordable(elements: int) -> int:
 def multiply(a: Any, b: Any, shift: int = 0) -> Tensor:
     """TOSA's MUL: integers wrap without a shift, and round half up with one."""
     return emit("MUL", *aligned(a, b), Tensor(np.array([shift], np.int8), I8))
+
+
+def truncated_quotient(a: Any, b: Any) -> Tensor:
+    return emit("INTDIV", *aligned(a, b))
 
 
 def shift_rounding(x: Tensor, amount: Any) -> Tensor:

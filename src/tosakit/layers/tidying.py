@@ -73,9 +73,11 @@ class _Transposes:
         return moved
 
     def read(self, node: Node, index: int, name: str) -> None:
-        self.readers[node.inputs[index]] -= 1
+        old, node.inputs[index] = node.inputs[index], name
         self.readers[name] += 1
-        node.inputs[index] = name
+        self.readers[old] -= 1
+        if not self.readers[old]:  # its writer is dead, and no longer counts as a reader
+            self.readers.subtract(self.writers[old].inputs)
 
     def region(self, last: Node, perms: list[int]) -> set[Node]:
         """The elementwise operators before `last`, if nothing else reads them and all their inputs are free to move."""

@@ -9,7 +9,7 @@ from tosakit.errors import InputError
 from tosakit.layers.dot_products import emit_convolution
 from tosakit.layers.movement import Ints, Pairs, crop, in_layout, pad
 from tosakit.layers.scaling import Activation, activate, centred, requantize
-from tosakit.layers.tensor import Quant, Tensor, aligned, emit, held, one_of, select
+from tosakit.layers.tensor import Quant, Tensor, emit, held, one_of, select, truncated_quotient
 from tosakit.numerics.dtypes import FP32, I8, I16, I32
 
 Padding = str | Pairs
@@ -97,4 +97,4 @@ def _divided_sums(x: Tensor, kernel: Ints, stride: Ints, pads: Ints) -> Tensor:
         return centred(emit_convolution("DEPTHWISE_CONV2D", x, ones, None, pad=pads, stride=stride, dilation=[1, 1]))
 
     total, count = sums(x.typed(I16)), sums(held(np.ones((1, *x.shape[1:3], 1), np.int8), I8))
-    return emit("INTDIV", *aligned(total + select(total < 0, -(count >> 1), count >> 1), count)).to(I16)
+    return truncated_quotient(total + select(total < 0, -(count >> 1), count >> 1), count).to(I16)

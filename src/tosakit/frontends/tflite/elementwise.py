@@ -125,6 +125,8 @@ def _cast(op: Op, x: Tensor) -> Tensor:
     result = op.source.outputs[0]
     if result.type in ("complex64", "int4"):
         raise Unsupported(f"it cannot give {result.type}")
+    if result.type == "int64" and x.dtype is FP32:
+        op.require(abs(x) < 2.0**31, "int64 result must fit int32")
     return layers.cast(x, result.kind)
 
 

@@ -37,7 +37,12 @@ class TensorInfo:
         self.quant = None
         if any(scales := quantization.get("scale", ())) and self.type in ("int4", "int8", "uint8", "int16", "int32"):
             axis = quantization.get("axis", 0) if len(self.shape) > 1 else 0
-            self.quant = Quant(_HELD_AS[self.type], np.float32(scales), quantization.get("zero_point") or 0, axis)
+            zeros = quantization.get("zero_point") or [0]
+            scale, zero = (
+                np.float32(scales if len(scales) > 1 else scales[0]),
+                zeros if len(set(zeros)) > 1 else zeros[0],
+            )
+            self.quant = Quant(_HELD_AS[self.type], scale, zero, axis)
 
     @property
     def signature(self) -> tuple[int, ...]:
@@ -62,7 +67,7 @@ class TensorInfo:
         return not self.is_variable and (len(self.data) > 0 or 0 in self.shape)
 
     def constant(self) -> Tensor:
-        kind, count = self.kind, affordable(math.prod(self.shape))
+        kind, count = self.kind, math.prod(self.shape)
         if self.type == "int4":
             pairs = np.frombuffer(self.data, np.int8)
             values = np.stack([pairs << 4, pairs], 1).ravel() >> 4
@@ -97,6 +102,7 @@ def _densified(values: Array, shape: Sequence[int], sparsity: Document) -> Array
     axes = list(coordinates.T[np.argsort(order)])
     for axis, block, inner in zip(block_map, blocks, axes[len(shape) :]):
         axes[axis] = axes[axis] * block + inner
+    affordable(math.prod(shape))
     dense = np.zeros(shape, values.dtype)
     dense[tuple(axes[: len(shape)])] = values[: len(coordinates)]
     return dense.ravel()

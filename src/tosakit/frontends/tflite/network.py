@@ -16,7 +16,7 @@ from tosakit.numerics.dtypes import BOOL, I8, I16, I32, I48
 
 _SCALED = f"{FLOAT} {QUANTIZED}"
 _ORDERED = "float32 int8 uint8 int32 bool"
-_HYBRID = "hybrid too"
+HYBRID = "hybrid too"
 
 
 def hybrid_weight(x: Tensor, weight: Any) -> Any:
@@ -38,7 +38,7 @@ def _operands(op: Op, x: Tensor, weight: Tensor, bias: Tensor | None, bias_at: i
     return weight, bias
 
 
-@rule("CONV_2D DEPTHWISE_CONV_2D", _SCALED, note=_HYBRID)
+@rule("CONV_2D DEPTHWISE_CONV_2D", _SCALED, note=HYBRID)
 def _conv(op: Op, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     weight, bias = _operands(op, x, weight, bias)
     layer = layers.conv2d if op.source.name == "CONV_2D" else layers.depthwise_conv2d
@@ -52,14 +52,14 @@ def _conv3d(op: Op, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Te
     return layers.conv3d(x, layers.transpose(weight, [4, 0, 1, 2, 3]), bias, *window, None, op.activation)
 
 
-@rule("TRANSPOSE_CONV", _SCALED, typed=2, rounds=True, note=_HYBRID)
+@rule("TRANSPOSE_CONV", _SCALED, typed=2, rounds=True, note=HYBRID)
 def _transpose_conv(op: Op, shape: Tensor, weight: Tensor, x: Tensor, bias: Tensor | None = None) -> Tensor:
     window = op.sizes("stride"), op.options["padding"], op.output_shape(shape)[1:3]
     weight, bias = _operands(op, x, weight, bias, 3)
     return layers.transpose_conv2d(x, weight, bias, *window, op.out, op.activation)
 
 
-@rule("FULLY_CONNECTED", _SCALED, note=_HYBRID)
+@rule("FULLY_CONNECTED", _SCALED, note=HYBRID)
 def _fully_connected(op: Op, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if op.options["shuffled"]:
         raise Unsupported("its weights are shuffled")
@@ -73,7 +73,7 @@ def _fully_connected(op: Op, x: Tensor, weight: Tensor, bias: Tensor | None = No
     return layers.fully_connected(x, hybrid_weight(x, weight), bias, op.out, op.activation, op.dynamic)
 
 
-@rule("BATCH_MATMUL", f"{FLOAT} int8 int16", note=_HYBRID)
+@rule("BATCH_MATMUL", f"{FLOAT} int8 int16", note=HYBRID)
 def _batch_matmul(op: Op, a: Tensor, b: Tensor) -> Tensor:
     if op.source.outputs[0].type == "int32":  # that kernel ignores zero points
         a, b = a.typed(a.dtype), b.typed(b.dtype)

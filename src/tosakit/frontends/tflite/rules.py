@@ -47,15 +47,22 @@ class Op:
         """An operand that gives sizes of the output. If it is computed, the file's sizes stand in, and are checked."""
         if operand.is_constant:
             return ints(operand)
-        sizes, builder = list(self.source.outputs[0].shape[axes]), self.converter.builder
+        sizes = list(self.source.outputs[0].shape[axes])
         if operand.shape != (len(sizes),):
             raise NotConstant("its output's shape is computed at run time, and the file does not state it")
-        location = builder.location
-        builder.location += f", whose shape operand must be {sizes}"
-        agrees = operand.equals(sizes) | operand.equals(-1)
-        self.converter.guards.append(emit("INTDIV", operand, agrees.to(I32)).value(builder))
-        builder.location = location
+        self.require(operand.equals(sizes) | operand.equals(-1), f"shape operand must be {sizes}")
         return sizes
+
+    def require(self, condition: Tensor, what: str) -> None:
+        """Makes a run unpredictable where the graph would differ from the model, by dividing by 0."""
+        builder = self.converter.builder
+        location, divisor = builder.location, condition.to(I32)
+        builder.location += f", whose {what}"
+        try:
+            guard = emit("INTDIV", divisor, divisor)
+        finally:
+            builder.location = location
+        self.converter.guards += [] if guard.is_constant else [guard.value(builder)]
 
     def sizes(self, option: str, axes: str = "hw") -> list[int]:
         return [self.options[f"{option}_{axis}"] for axis in axes]

@@ -5,7 +5,7 @@ from typing import Any
 
 from tosakit import layers
 from tosakit.errors import Unsupported
-from tosakit.frontends.tflite.network import hybrid_weight
+from tosakit.frontends.tflite.network import HYBRID, hybrid_weight
 from tosakit.frontends.tflite.rules import ANY, Op, rule
 from tosakit.graph import Value
 from tosakit.layers import recurrent
@@ -15,7 +15,6 @@ from tosakit.layers.scaling import activate
 from tosakit.layers.tensor import Tensor, emit, held
 
 _LONGEST_SEQUENCE = 4096  # steps are unrolled
-_RECURRENT = "hybrid too"
 
 
 def _block(op: Op, subgraph: int, inputs: Sequence[Any], passed: list[int], kept: Sequence[int]) -> Any:
@@ -114,19 +113,18 @@ def _unrolled(op: Op, x: Tensor, step: Callable[[Tensor], Tensor]) -> Tensor:
     return join([layers.expand_dims(step(one), axis) for one in layers.unstack(x, axis)], axis)
 
 
-@rule("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", "float32 int8", rounds=True, note="hybrid too; no int8 layer normalization")
+@rule("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", "float32 int8", rounds=True, note=HYBRID)
 def _lstm(op: Op, x: Tensor, *operands: Any) -> Tensor:
     if op.options["basic"] or op.options["diagonal"] or (x.dtype.is_int and len(op.source.intermediates) != 5):
         raise Unsupported("it is the basic, diagonal or all-8-bit variant")
     given = [hybrid_weight(x, operand) for operand in operands] + [None] * 4
     peepholes = given[8], given[9], None, given[10]
-    gates: list[Any] = [
-        None if given[i] is None else recurrent.Gate(given[i], given[4 + i], given[11 + i], peepholes[i], given[19 + i])
-        for i in range(4)
-    ]
+    inner = [info.quant for info in op.source.intermediates] + [None] * 5
+    parts = zip(given[:4], given[4:8], given[11:15], peepholes, given[19:23], inner)
+    gates: list[Any] = [None if part[0] is None else recurrent.Gate(*part) for part in parts]
     lstm = recurrent.Lstm(
         gates[0], gates[1], gates[2], gates[3], _activation(op), given[15], given[16], op.options["cell_clip"],
-        op.options["projection_clip"], op.dynamic, op.source.intermediates[4].quant if x.dtype.is_int else None,
+        op.options["projection_clip"], op.dynamic, inner[4],
     )  # fmt: skip
     states = [given[17].reshape(-1, given[7].shape[1]), given[18].reshape(-1, given[7].shape[0])]
 
@@ -140,7 +138,7 @@ def _lstm(op: Op, x: Tensor, *operands: Any) -> Tensor:
     return result
 
 
-@rule("RNN UNIDIRECTIONAL_SEQUENCE_RNN", "float32", rounds=True, note=_RECURRENT)
+@rule("RNN UNIDIRECTIONAL_SEQUENCE_RNN", "float32", rounds=True, note=HYBRID)
 def _rnn(op: Op, x: Tensor, weight: Tensor, feedback: Tensor, bias: Tensor, state: Tensor) -> Tensor:
     def step(x: Tensor) -> Tensor:
         nonlocal state
@@ -153,7 +151,7 @@ def _rnn(op: Op, x: Tensor, weight: Tensor, feedback: Tensor, bias: Tensor, stat
     return result
 
 
-@rule("SVDF", "float32 int8", rounds=True, note=_RECURRENT)
+@rule("SVDF", "float32 int8", rounds=True, note=HYBRID)
 def _svdf(op: Op, x: Tensor, feature: Tensor, time: Tensor, bias: Tensor | None, state: Tensor) -> Tensor:
     weights = hybrid_weight(x, feature), hybrid_weight(x, time)
     result, state = recurrent.svdf(x, *weights, bias, state, op.options["rank"], op.out, op.dynamic)

@@ -11,7 +11,7 @@ from tosakit.layers import indexing
 from tosakit.layers.movement import join, narrow
 from tosakit.layers.scaling import activate
 from tosakit.layers.tensor import Tensor, affordable, axis_of, held, select
-from tosakit.numerics.dtypes import FP32, I32
+from tosakit.numerics.dtypes import FP32, I8, I32
 
 _OR_COMPLEX = f"{ANY} complex64"
 
@@ -79,7 +79,7 @@ def _unpack(op: Op, x: Tensor) -> list[Tensor]:
 @rule("CONCATENATION", ANY)
 def _concatenation(op: Op, *parts: Tensor) -> Tensor:
     axis = op.options["axis"]
-    return activate(layers.concat(parts, axis, op.out) if parts[0].unsigned else join(parts, axis), op.activation)
+    return activate(layers.concat(parts, axis, op.out) if parts[0].dtype is I8 else join(parts, axis), op.activation)
 
 
 @rule("PAD PADV2", ANY)

@@ -287,3 +287,36 @@ def test_the_page_in_a_browser(command, tmp_path):
     assert "<title>tosakit diff: m.tosa</title>" in dom and dom.count("<svg") == 4
     assert not any(f"<{element}" in dom for element in ("script", "img", "b>"))
     assert "&lt;/td&gt;&lt;script&gt;" in dom and "&lt;b&gt;model.py" in dom
+
+
+def test_block_scaled_tensors(command):
+    b = tosakit.Builder((1, 1))
+    scaled = b.rename(b.cast(b.input("x", (2, 64), "fp32"), "bs32_fp8ue8m0_fp4e2m1"), "scaled")
+    tosakit.save(b.build(b.cast(scaled, "fp32")), "m.tosa")
+    assert command("run", "m.tosa", "--random", "--dump", "dump").status == 0
+    status, out, _ = command("diff", "m.tosa", "--dump", "dump")
+    assert status == 0 and "match no tensor" not in out
+    np.save("dump/scaled.npy", np.load("dump/scaled.npy") ^ 0x88)
+    assert first_wrong(command, "--html", "page.html", "--reproducer", "case")["first"] == "scaled"
+    assert command("verify", "case", "--results", "case/device").status == 2
+
+
+@pytest.mark.parametrize("name", ["tfl_kws_int8", "tfl_mobilenet_v1_025_128_uint8", "tfl_resnet8_16x8"])
+def test_every_tensor_that_litert_holds(models, name):
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    path, kernels = models / "valid" / name / "model.tflite", litert.OpResolverType.BUILTIN_REF
+    theirs = litert.Interpreter(
+        str(path), experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=True
+    )
+    theirs.allocate_tensors()
+    (first,) = theirs.get_input_details()
+    theirs.set_tensor(first["index"], seeded(name).integers(0, 100, first["shape"]).astype(first["dtype"]))
+    theirs.invoke()
+    dump = {
+        tensor["name"]: theirs.get_tensor(tensor["index"]) for tensor in theirs.get_tensor_details() if tensor["name"]
+    }
+    result = tosakit.diff(path, dump)
+    assert result.compliant and len(result.layers) > 8
+    middle = result.layers[4]
+    dump[middle.name].flat[0] ^= 1
+    assert tosakit.diff(path, dump).first == middle.name and middle.location

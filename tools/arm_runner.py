@@ -32,7 +32,12 @@ def failures(environment: Path, suite: Path, jobs: int, level: str = "8k") -> li
     }  # fmt: skip
     options = [word for option, name in places.items() for word in (option, arm_binary(environment, name))]
     with tempfile.TemporaryDirectory() as scratch:
-        options += ["--xunit-file", Path(scratch, "result.xml"), "--tosa_level", "NONE" if level == "none" else "EIGHTK"]
+        options += [
+            "--xunit-file",
+            Path(scratch, "result.xml"),
+            "--tosa_level",
+            "NONE" if level == "none" else "EIGHTK",
+        ]
         run = arm_program(environment, "tosa_verif_run_tests", "-r", "-t", suite, "-j", jobs, "--no-color", *options)
     passed = set(re.findall(r"tosa_refmodel_sut_run: Result (?:code )?PASS (\S+?)(?=tosa_tools|\s)", run.stdout))
     return [name for name, path in find_tests([suite]) if path.parent.name not in passed]
@@ -45,7 +50,10 @@ def main() -> int:
     parser.add_argument("-j", "--jobs", type=int, default=available_cores())
     arguments = parser.parse_args()
     environment = arm_environment() or parser.error("set TOSAKIT_ARM to a Python environment that has tosa-tools")
-    failed, known = failures(environment, arguments.suite, arguments.jobs, arguments.level), ExpectedFailures.read(KNOWN)
+    failed, known = (
+        failures(environment, arguments.suite, arguments.jobs, arguments.level),
+        ExpectedFailures.read(KNOWN),
+    )
     unexplained = [name for name in failed if not known.covers(name)]
     total = sum(1 for _ in find_tests([arguments.suite]))
     print(*unexplained, f"{total} tests: {len(failed)} fail, {len(unexplained)} of them unexplained", sep="\n")

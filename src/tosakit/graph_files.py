@@ -67,7 +67,7 @@ def _parse(data: bytes, suffix: str) -> Graph:
 
 def serialize(graph: Graph) -> bytes:
     """The bytes of a binary .tosa file."""
-    return flatbuffer.write(wire.to_document(graph), schema.GRAPH, schema.IDENTIFIER)
+    return b"".join(wire.to_chunks(graph))
 
 
 def save(graph: Graph, path: PathLike) -> None:
@@ -85,4 +85,4 @@ def save(graph: Graph, path: PathLike) -> None:
 
         write_files({path: mlir.write(graph)})
     else:
-        write_files({path: [serialize(graph)]})
+        write_files({path: wire.to_chunks(graph)})

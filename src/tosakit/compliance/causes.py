@@ -11,7 +11,7 @@ from tosakit.compliance.dumps import NCHW_FAULT
 from tosakit.errors import RuleError
 from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic, Violation
-from tosakit.numerics.conversion import widen
+from tosakit.numerics.conversion import numbers
 from tosakit.numerics.dtypes import Array
 from tosakit.ops import Operator
 from tosakit.runtime.engines import numpy_cost
@@ -97,7 +97,7 @@ def wrong_elements(layer: Layer) -> Array:
 
 def _pattern(layer: Layer, result: Array, expected: Array) -> str:
     wrong = wrong_elements(layer)
-    found, right = (widen(array[wrong], layer.value.dtype).astype(np.float64) for array in (result, expected))
+    found, right = (numbers(array[wrong], layer.value.dtype).astype(np.float64) for array in (result, expected))
     errors = found - right
     if len(errors) == 1:
         return "a single element"

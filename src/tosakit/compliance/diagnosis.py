@@ -10,7 +10,7 @@ from tosakit.compliance.dumps import Dump, as_dumped, read_dump
 from tosakit.compliance.folders import Files, derived_config, extract, folder_files
 from tosakit.errors import InputError
 from tosakit.formats.files import PathLike, file_stems
-from tosakit.formats.tensor_files import npy_chunks
+from tosakit.formats.tensor_files import npy_files
 from tosakit.graph_files import Source
 from tosakit.runtime.inputs import Inputs, by_position
 from tosakit.runtime.interpreter import Interpreter
@@ -45,7 +45,7 @@ def diff(
                 raise InputError(f"the dump's input {value.name!r} is not {value}: {dumped.fault}")
             inputs[value.name] = dumped.array
     arrays = list(by_position(model.inputs, inputs))
-    model = model._member(arrays)
+    model = model.for_inputs(arrays)
     tensors = {model.tensors[name]: as_dumped(found, model.tensors[name]) for name, found in given.items()}
     result = Diff(Walk(model, arrays, Dump(tensors, unmatched), tolerance).layers(), unmatched, model.program)
     if not result.layers:
@@ -67,5 +67,5 @@ def reproducer(result: Diff, layer: Layer, folder: Path) -> Files:
     files = folder_files(folder, graph := extract(result.program, layer.steps, layer.operands), inputs, configs)
     if layer.result is not None:
         stem = file_stems(graph.main.inputs + graph.main.outputs)[layer.value.name]
-        files[folder / "device" / f"{stem}.npy"] = npy_chunks(layer.result, layer.value.dtype)
+        files |= npy_files({folder / "device" / f"{stem}.npy": (layer.value.dtype, layer.result)})
     return files

@@ -21,8 +21,8 @@ from tosakit.compliance.verdict import Verdict, json_number
 from tosakit.compliance.verifier import judge
 from tosakit.errors import InputError, RuleError
 from tosakit.graph import Value
-from tosakit.numerics.conversion import widen
-from tosakit.numerics.dtypes import Array
+from tosakit.numerics.conversion import numbers
+from tosakit.numerics.dtypes import FP32, Array, DType
 from tosakit.ops import Operator
 from tosakit.ops.conversion import Cast
 from tosakit.runtime.fragments import run_operator
@@ -158,7 +158,7 @@ def distance(result: Array, other: Array, value: Value) -> Distance:
     for start in range(0, 0 if same_bits(result, other) else len(result), 1 << 15):
         a, b = result[start : start + (1 << 15)], other[start : start + (1 << 15)]
         equal = a.view(bits) == b.view(bits)
-        x, y = (widen(part, value.dtype).astype(np.float64, copy=False) for part in (a, b))
+        x, y = (numbers(part, value.dtype).astype(np.float64, copy=False) for part in (a, b))
         error = np.abs(x - y)
         if value.dtype.is_float and not math.isfinite(error.sum()):
             error = np.where(equal | (np.isnan(x) & np.isnan(y)), 0, np.where(np.isnan(error), np.inf, error))
@@ -287,12 +287,11 @@ class Walk:
 
     def _judge(self, layer: Layer, result: Array, expected: Array, loose: bool) -> Verdict | None:
         value, op = layer.value, layer.steps[-1] if layer.steps else None
-        reference = widen(expected, value.dtype)
-        exact = Rule("EXACT", {}, value.dtype)
         if loose and layer.local and layer.local.differing:
-            return None if self.tolerance is None else _within(layer, result, reference, self.tolerance)
+            return None if self.tolerance is None else _within(layer, result, expected, self.tolerance)
         if loose or op is None or not op.pure or (not any(v.dtype.is_float for v in op.operands) and op.accuracy.exact):
-            return judge(exact, layer.name, reference, None, result)
+            dtype, result, reference = _as_numbers(value, result, expected)
+            return judge(Rule("EXACT", {}, dtype), layer.name, reference, None, result)
         operands = list(map(self._operand, op.operands))
         verdict = judge_operator(op, operands, {value: result})[value]
         # The tests on a whole tensor are meant for the specification's data sets. On other data, even the
@@ -302,8 +301,15 @@ class Walk:
         return replace(verdict, name=layer.name)
 
 
-def _within(layer: Layer, result: Array, reference: Array, tolerance: float) -> Verdict:
-    dtype = layer.value.dtype
+def _as_numbers(value: Value, result: Array, expected: Array) -> tuple[DType, Array, Array]:
+    """A type, a result and a reference for the verifier. Block-scaled tensors are compared by their scaled values."""
+    if value.dtype.element:
+        return FP32, numbers(result, value.dtype).astype(np.float32), numbers(expected, value.dtype)
+    return value.dtype, result, numbers(expected, value.dtype)
+
+
+def _within(layer: Layer, result: Array, expected: Array, tolerance: float) -> Verdict:
+    dtype, result, reference = _as_numbers(layer.value, result, expected)
     if dtype.is_float:
         allowed = tolerance * np.abs(reference[np.isfinite(reference)]).max(initial=0)
         verdict = judge(Rule("PRECOMPUTED", {}, dtype), layer.name, reference, np.full(result.shape, allowed), result)

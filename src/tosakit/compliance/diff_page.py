@@ -7,7 +7,7 @@ import numpy as np
 from tosakit.compliance.causes import wrong_elements
 from tosakit.compliance.diff import Diff, Layer
 from tosakit.markup import Html, page, table, tag
-from tosakit.numerics.conversion import widen
+from tosakit.numerics.conversion import numbers
 from tosakit.numerics.dtypes import Array
 
 _STYLES = {"identical": "good", "compliant": "good", "wrong": "bad", "unjudged": "unsure"}
@@ -74,7 +74,7 @@ def _error_chart(layers: list[Layer]) -> Html:
 def _section(layer: Layer, anchor: str) -> Html:
     figures = []
     if layer.result is not None and layer.expected is not None and (wrong := wrong_elements(layer)).any():
-        found, right = (widen(x[wrong], layer.value.dtype).astype(np.float64) for x in (layer.result, layer.expected))
+        found, right = (numbers(x[wrong], layer.value.dtype).astype(np.float64) for x in (layer.result, layer.expected))
         with np.errstate(all="ignore"):
             figures = [*_maps(wrong), _histogram(found - right, layer.value.dtype.is_float)]
     heading = tag("h3", f"{layer.name} ({layer.operator}), {layer.value}")

@@ -9,12 +9,13 @@ import numpy as np
 from tosakit.compliance.verifier import result_fault
 from tosakit.errors import FormatError, InputError, listing
 from tosakit.formats.files import PathLike, file_stems, parse_json, read_bytes, reading
-from tosakit.formats.tensor_files import read_tensors
+from tosakit.formats.tensor_files import read_tensors, scale_path
 from tosakit.graph import Value
 from tosakit.numerics import floats
-from tosakit.numerics.conversion import as_array, to_stored
+from tosakit.numerics.conversion import as_array, to_stored, unpacked
 from tosakit.numerics.dtypes import Array
 from tosakit.numerics.packing import unpack
+from tosakit.runtime.inputs import accept
 
 Given = Array | Path  # a path is a raw file
 NCHW_FAULT = "it is in NCHW order"
@@ -28,6 +29,8 @@ class Dumped(NamedTuple):
 
     @classmethod
     def strict(cls, array: Array, value: Value) -> "Dumped":
+        if value.dtype.element or value.dtype.bits < 8:  # these come in several forms
+            return cls.lenient(array, value)
         fault = result_fault(array, value.dtype, value.shape, unsigned=True)
         return cls(None, fault) if fault else cls(array.astype(array.dtype.newbyteorder("=")).view(value.dtype.storage))
 
@@ -35,6 +38,12 @@ class Dumped(NamedTuple):
     def lenient(cls, array: Array, value: Value) -> "Dumped":
         """Devices dump in many ways: flat, in a wider type, or unsigned where the source program is."""
         dtype, shape, fault = value.dtype, value.shape, ""
+        if dtype.element:
+            try:
+                return cls(accept(array, value, "tensor"))
+            except InputError as error:
+                return cls(None, str(error))
+        array = unpacked(array, dtype, shape)
         dims, wanted = ([size for size in sizes if size > 1] for sizes in (array.shape, shape))
         if dims != wanted and len(shape) >= 3 and array.shape == (shape[0], shape[-1], *shape[1:-1]):
             array, fault = np.moveaxis(array, 1, -1), f"the shape is {list(array.shape)}, so {NCHW_FAULT}"
@@ -114,6 +123,8 @@ def read_dump(
             raise InputError(f"{labels[name]!r} and {label!r} both hold tensor {name!r}; remove one")
         else:
             given[name] = array if not path else read_tensors(path)[""] if path.suffix.lower() == ".npy" else path
+    scales = {str(scale_path(Path(label))) for name, label in labels.items() if tensors[name].dtype.element}
+    unmatched = [label for label in unmatched if label not in scales]
     if not given:
         found = f"found {listing(unmatched, 4)}"
         raise InputError(f"nothing in the dump names a tensor: {found}; expected names such as {listing(tensors, 4)}")
@@ -124,7 +135,7 @@ def as_dumped(given: Given, value: Value) -> Dumped:
     if not isinstance(given, Path):
         return Dumped.lenient(given, value)
     data, storage = read_bytes(given), value.dtype.storage
-    if len(data) == value.size * storage.itemsize:
+    if len(data) == value.size * storage.itemsize and not value.dtype.element:
         array = np.frombuffer(data, f"u{storage.itemsize}" if value.unsigned else storage)
     elif len(data) == value.nbytes:
         array = unpack(data, value.dtype, value.shape)

@@ -48,7 +48,7 @@ Found = Iterator[tuple[str, str, Callable[[], Values]]]  # these give values, no
 
 def variants(op: Operator, operands: Sequence[Array]) -> Iterator[Variant]:
     """The mistakes that apply to an operator with these stored operands."""
-    if not op.pure or not operands:
+    if not op.pure or not operands or any(value.dtype.element for value in op.operands + op.outputs):
         return
 
     def stored(run: Callable[[], Values]) -> Array:

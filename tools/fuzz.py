@@ -80,9 +80,9 @@ def seeds(target: str) -> Iterator[bytes]:
         yield from (json.dumps(config(mode, "FP32", **info)).encode() for mode, info in AGAINST_ARM)
         yield json.dumps(config("RESCALE_INEXACT", "INT8", unsigned_data=True)).encode()
     elif target == "tflite":
-        from tflite_models import sample_files
+        import test_tflite_operators as operators
 
-        yield from sample_files()
+        yield from (operators.drawn(name, dtype, 0).data() for name, dtype in operators.ROWS)
     else:
         path = Path(_SCRATCH.name, "graph." + target.replace("flatbuffer", "tosa"))
         for op, row in ROWS[::3]:

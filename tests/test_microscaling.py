@@ -210,8 +210,9 @@ def test_compiled_dot_products_give_the_same_bits(op, precise, monkeypatch):
     monkeypatch.setattr(dots, "_FEWEST_MACS", 0)
     monkeypatch.setattr(dots, "run_steps", lambda *arguments: used.append(1) or run_steps(*arguments))
     monkeypatch.setattr("tosakit.runtime.fragments.compile_cost", lambda steps: 0)
-    for row in [row for name, row in ROWS if name == op and row.since > (1, 0)][::4]:
-        graph, inputs = random_case(op, row, seeded(op, row.types), risk=0)
+    rows = [row for name, row in ROWS if name == op and row.since > (1, 0)]
+    for row in rows[:: len(rows) // 5]:
+        graph, inputs = random_case(op, row, seeded(op, row.types), scale=10, risk=0)
         engines = (tosakit.Interpreter(graph, precise=precise, engine=engine) for engine in ("compiled", "numpy"))
         assert_same_bits(*(model.run(inputs) for model in engines))
     assert used

@@ -333,7 +333,7 @@ class Operator:
                 check.error_if(True, f"{name}-value", "{} is {}; expected {}", name, value, expected)
                 usable = False
             elif isinstance(field, fields.Element):
-                dtype = self.inputs[0].dtype
+                dtype = self.inputs[0].dtype.element or self.inputs[0].dtype
                 check.stop_if(len(value) < dtype.byte_size(1), f"{name}-length", "{} holds no {} value", name, dtype)
                 value = unpack(value, dtype, ())
             setattr(self, name, value)

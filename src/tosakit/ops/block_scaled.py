@@ -15,7 +15,7 @@ from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
 from tosakit.ops.conversion import to_blocks
 from tosakit.ops.convolution import check_bias, check_window_operand, dilated_window
-from tosakit.ops.fields import BlockSize, Input, Operand, Output, ShapeInput
+from tosakit.ops.fields import BlockSize, Input, Int, Operand, Output, ShapeInput
 from tosakit.ops.layout import Pad, reshaped
 from tosakit.ops.rows import each, row
 from tosakit.ops.scatter_gather import RowGather
@@ -178,7 +178,8 @@ class OptionallyScaled(Scaled):
 
     @property
     def scaled(self) -> bool:
-        return bool(self.node.attributes.get("block_size") == BLOCK)
+        size = self.node.attributes.get("block_size")
+        return isinstance(size, Int.kinds) and size == BLOCK
 
     def _bind(self, check: Check, side: str, declared: list[Operand[Any]], values: list[Value]) -> Any:
         if self.scaled:

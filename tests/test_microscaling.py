@@ -140,6 +140,7 @@ def codes(values, dtype, count=32):
         (-6.9, 4, 6, 4, False),
         (math.nan, math.nan, 2, 1, True),
         (3.1, 4, 3, math.nan, False),
+        (3.1, 2.0**127, 3, math.nan, False),
     ],
 )
 def test_elements_are_judged_at_the_scale_that_the_result_chose(ideal, ideal_scale, element, scale, compliant):

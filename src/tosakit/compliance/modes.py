@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosakit.numerics.dtypes import MXINT8, Array, DType
+from tosakit.numerics.dtypes import FP8UE8M0, MXINT8, Array, DType
 
 Info = dict[str, Any]
 
@@ -52,7 +52,7 @@ def within(result: Array, reference: Array, dtype: DType, away: Any, toward: Any
     passed = (x >= low) & (x <= high)
     if dtype.bits >= 16:
         passed |= (x == 0) & (low < dtype.normal_min)  # flushed
-    if not dtype.has_infinity:
+    if not dtype.has_infinity and dtype is not FP8UE8M0:
         passed |= np.isnan(x) & (high == np.inf)
     passed = np.where(np.isnan(ideal), np.isnan(x) | (not dtype.has_nan), passed | ~np.isfinite(away))
     share[doubtful] = np.where(passed & ~(doubtful_share <= 1), 0, doubtful_share)

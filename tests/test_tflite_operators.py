@@ -54,6 +54,12 @@ def test_the_manual_has_the_table():
 def test_operator_agrees_with_litert(name, dtype):
     for seed in SEEDS:
         model = drawn(name, dtype, seed)
+        if (name, dtype) == ("GELU", "int16") and model.graph.operators[0].builtinOptions.approximate:
+            # LiteRT's table depends on the last bit of the C library's tanhf; an entry serves 256 codes.
+            ours, theirs = *tosakit.run(model.data(), model.inputs).values(), *LiteRT(model.data()).run(model.inputs)
+            errors = np.abs(ours.astype(int) - theirs)
+            assert errors.max() <= 1 and errors.sum() <= 512, seed
+            continue
         is_hybrid = dtype == "float32" and "hybrid" in tflite.RULES[name].note and model.has_type("int8")
         assert_converts(model, 2e-6 if is_hybrid else tolerance(name, dtype), f"seed {seed}")
 

@@ -61,7 +61,7 @@ def depthwise(m, name, dtype):
         [m.size(1, 2), m.size(7, 12), m.size(7, 12), depth],
         [1, m.size(1, 4), m.size(1, 4), depth * multiplier],
     )
-    inputs, out, _ = weighted(m, dtype, x_shape, shape, 3, needs_bias=True, wide_only=True)
+    inputs, out, _ = weighted(m, dtype, x_shape, shape, 3, int4=dtype == "int8", needs_bias=True, wide_only=True)
     if hybrid and (quant := m.graph.tensors[inputs[1]].quantization):  # that kernel wants a scale for each channel
         quant.scale, quant.zeroPoint = np.broadcast_to(quant.scale, shape[3]).tolist(), [0] * shape[3]
     m.op(name, inputs, m.output(dtype, out), "DepthwiseConv2D", depth_multiplier=multiplier, **window(m))
@@ -134,6 +134,7 @@ def pool(m, name, dtype):
 def resize(m, name, dtype):
     size, quant = [m.pick(1, m.size(2, 9), m.size(10, 70)) for _ in "hw"], m.quant(dtype)
     result = [m.pick(1, 2 * length, 4 * length - 3, m.size(2, 9), m.size(10, 70)) for length in size]
+    result = [min(count, 32 * length) for count, length in zip(result, size)]  # or LiteRT may read past the input
     aligned, half = m.pick((0, 0), (0, 1), (1, 0), (1, 1) if "NEAREST" in name else (0, 1))
     inputs = [m.input(dtype, [m.size(1, 2), *size, m.size(1, 3)], quant), m.const(result)]
     options = "ResizeBilinear" if "BILINEAR" in name else "ResizeNearestNeighbor"

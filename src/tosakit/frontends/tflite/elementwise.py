@@ -49,7 +49,9 @@ _scaled_rule("RSQRT", _SIGNED, layers.rsqrt)
 _scaled_rule("SQRT", _SIGNED, layers.sqrt)
 _scaled_rule("SQUARED_DIFFERENCE", f"{FLOAT} int8 int32", layers.squared_difference)
 _scaled_rule("TANH", f"{_SCALED} float16", layers.tanh, rounds=True)
-rule("GELU", f"{_SCALED} float16", rounds=True)(lambda op, x: layers.gelu(x, op.out, op.options["approximate"]))
+rule("GELU", f"{_SCALED} float16", rounds=True, note="approximate int16 may be off by 1")(
+    lambda op, x: layers.gelu(x, op.out, op.options["approximate"])
+)
 rule("LEAKY_RELU", _SCALED)(lambda op, x: layers.leaky_relu(x, op.options["alpha"], op.out))
 
 _plain_rule("ADD_N", f"{FLOAT} int32", lambda first, *others: sum(others, first))

@@ -9,6 +9,7 @@ import numpy as np
 from tosakit.conformance import values
 from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic, Values
+from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import Array
 from tosakit.ops import Operator, accuracy
 
@@ -65,7 +66,7 @@ def mend(op: Operator, data: dict[Value, Array], rng: values.Generator, fixed: C
         free = [value for value, _ in varying if value not in fixed]
         for attempt, shift in enumerate((1, 2, 4, 8, 16, 0, 1, 0, 0)):
             try:
-                op.run(_PROBE, [data[value] for value in op.operands])
+                _try(op, [data[value] for value in op.operands])
                 return True
             except _Illegal as illegal:
                 for value in free[:1] if attempt < 6 else free:
@@ -74,6 +75,15 @@ def mend(op: Operator, data: dict[Value, Array], rng: values.Generator, fixed: C
                     milder = data[value] >> shift if shift and value.dtype.is_int else _mildest(op, data, value)
                     data[value] = np.where(where.any(spread, keepdims=True), milder, data[value])
     return False
+
+
+def _try(op: Operator, operands: list[Array]) -> None:
+    op.run(_PROBE, operands)
+    if isinstance(op.accuracy, accuracy.PowerError):  # far below the smallest fp64, its bound is 0 times infinity
+        precise = [widen(array, value.dtype) for array, value in zip(operands, op.operands)]
+        results = op.run(Arithmetic(precise=True), precise)
+        (bounds,) = op.accuracy.bounds(op, precise, results, list)
+        _PROBE.require(np.isfinite(bounds) | (results[0] != 0), "", "")
 
 
 def _mildest(op: Operator, data: dict[Value, Array], value: Value) -> Array:

@@ -88,7 +88,7 @@ def test_a_bad_description_names_its_tensor(command, fields, text):
 
 
 def test_arms_lazy_tests_run_and_its_bits_are_ours(arm_env, command, tmp_path):
-    options = "--test-type", "positive", "--operators", "reduce_sum", "rfft2d"
+    options = "--test-type", "positive", "--operators", "rfft2d"
     generate(arm_env, tmp_path / "full", *options)
     compared = set()
     for _, path in find_tests([tmp_path / "full"]):

@@ -32,7 +32,8 @@ from tosakit.target import LEVEL_8K, LEVEL_NONE, V1_0
 
 # No file can break these: they are about graphs made in Python, or about what a device lacks.
 NOT_IN_FILES = {
-    "attribute-type", "VARIABLE.in-block", "graph.region-twice", "graph.shape-rank", "target.profile", "target.extension",
+    "attribute-type", "VARIABLE.in-block", "graph.region-twice", "graph.shape-rank",
+    "target.profile", "target.extension",
     *(f"{op}.{side}-count" for op in ("VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE") for side in ("input", "output")),
 }  # fmt: skip
 
@@ -66,6 +67,24 @@ def test_tosakit_passes_the_precommit_tier(precommit, command):
     assert 2000 < int(out.splitlines()[-1].split()[0]) < 8000
 
 
+def test_the_draft(command):
+    """Each of its new operators, on the types that are hardest to write."""
+    new = [name for name, op in OPERATORS.items() if op.since > V1_0]
+    names = (
+        "fp6e2m3_r",
+        "fp6e2m3-fp8ue8m0*_e",
+        "fp6e2m3-int32-fp8ue8m0",
+        "_shape_int8",
+        "adaptive_int8*random*",
+        "argmin_int64",
+        "row_gather_bool",
+    )
+    options = "--tosa-version", "1.1.0-draft", "--op", *new, "cast", "slice", "-j", 1
+    assert command("generate", "s", *options, "--name", *(f"*{name}*" for name in (*names, "_t_int8"))).status == 0
+    status, out, _ = command("test", "s", "-j", 1)
+    assert status == 0 and {line.split()[0] for line in out.splitlines()} >= set(new)
+
+
 def test_every_row_of_every_operator_has_a_positive_test(checked):
     programs = [program for case, program in checked.values() if not case.expects_failure]
     covered = {(op.name, op.row.types) for program in programs for op in program.operators}
@@ -91,7 +110,7 @@ def broken_rules(checked):
 
 
 def test_every_error_rule_has_a_negative_test(broken_rules):
-    """The manual's list is complete by test_rules_complete; the checker's tests add each operator that shares a rule."""
+    """test_rules_complete keeps the manual's list whole. The checker's tests add each operator that shares a rule."""
     later = {recipe.make(Dice(0)).rule for recipe in recipes(Options(kind="negative", tosa_version="1.1"))}
     tested = broken_rules.keys() | later
     errors = PAGE[PAGE.index("## Errors") : PAGE.index("## Unpredictable")]
@@ -105,7 +124,11 @@ def test_every_error_rule_has_a_negative_test(broken_rules):
 
 def test_negative_tests_break_their_rule_alone(broken_rules):
     assert all(rule in rules for rule, rules in broken_rules.items())
-    assert {rule for rule, rules in broken_rules.items() if len(rules) > 1} == {"CONST_SHAPE.types"}
+    # A faulty shape takes the operator that reads it along, and a faulty variable its reads and writes.
+    together = {rule for rule, rules in broken_rules.items() if len(rules) > 1}
+    assert {rule for rule in together if not rule.startswith(("CONST_SHAPE.", "VARIABLE"))} == {
+        "graph.shape-not-constant"
+    }
 
 
 def test_every_wrong_implementation_is_caught(precommit):
@@ -197,25 +220,17 @@ def test_both_sides_of_each_level_limit(checked, command):
         assert bool(analyse(graph, LEVEL_NONE).findings) == name.endswith("error-level-nesting")
         for finding in analyse(graph, LEVEL_8K).findings:
             past[finding.rule].add(name)
-    limits = {rule for rule in test_rules_complete.TRIPPED if ".level-" in rule}
-    pure = {
-        rule
-        for rule in limits
-        if rule.split(".")[0] not in OPERATORS
-        or "PRO-INT"
-        in {
-            p
-            for row in OPERATORS[rule.split(".")[0]].types
-            if max(row.since, OPERATORS[rule.split(".")[0]].since) == V1_0
-            for p in row.profiles
-        }
-    }
-    assert pure - past.keys() == {"graph.level-log2-size", "CUSTOM.level-tensor-list-size"}
+    windowed = "CONV2D CONV3D DEPTHWISE_CONV2D TRANSPOSE_CONV2D AVG_POOL2D MAX_POOL2D"
+    assert past.keys() == {
+        "graph.level-rank", "RESIZE.level-scale", "CONCAT.level-tensor-list-size",
+        *(f"{op}.level-{limit}" for op in windowed.split() for limit in ("kernel", "stride")),
+        *(f"{op}.level-{limit}" for op in ("COND_IF", "WHILE_LOOP") for limit in ("nesting", "tensor-list-size")),
+    }  # fmt: skip
     for name in set().union(*past.values()):
         at = name.replace("8193", "8192").replace("-65", "-64").replace("257", "256").replace("nesting-7", "nesting-6")
         assert at == name or "error" in name or at in checked
     summary = command("test", "s", "--op", "concat", "cond_if", "max_pool2d", "--level", "none", "-j", 1)
-    assert summary.status == 0 and "CONCAT      3" in summary.out
+    assert summary.status == 0 and "CONCAT      5" in summary.out
     assert "CONCAT    1" in command("test", "s", "--op", "concat").out  # at level 8K, the others are left out
 
 

@@ -177,7 +177,7 @@ def test_the_page_opens_onto_each_failure(command):
     assert "[2] is 127, reference 3" in section and "doing &lt;wrong&gt;" in section
 
 
-@pytest.mark.parametrize("name", ["network_int8_conv2d-rescale", "max_pool2d_int8_propagate_random", "pad_int8_random"])
+@pytest.mark.parametrize("name", ["network_int8_pad-transpose", "max_pool2d_int8_propagate_random", "pad_int8_random"])
 def test_shrinking(command, name):
     command("generate", "s", "--op", name.split("_int8")[0], "--name", name, "--profile", "int", "--extension", "none")
     status, out, _ = command("test", "s", "--sut", "devices:saturates_early", "--shrink", "small", "-j", 1)

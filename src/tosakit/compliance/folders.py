@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from tosakit.checker import Program
-from tosakit.compliance.modes import MODES_WITH_BOUNDS
+from tosakit.compliance.modes import MODES_THAT_USE_BOUNDS, MODES_WITH_BOUNDS
 from tosakit.errors import FormatError
 from tosakit.formats.files import file_stems
-from tosakit.formats.tensor_files import npy_chunks
+from tosakit.formats.tensor_files import npy_files
 from tosakit.graph import Block, Graph, Node, Value
 from tosakit.graph_files import serialize
+from tosakit.numerics.blocks import scale_shape
 from tosakit.numerics.conversion import widen
-from tosakit.numerics.dtypes import SHAPE, Array
+from tosakit.numerics.dtypes import BLOCK, FP8UE8M0, SHAPE, Array
 from tosakit.numerics.packing import Bytes, pack
 from tosakit.ops import Operator
 from tosakit.ops.accuracy import Config
+from tosakit.target import V1_0
 
 Files = dict[Path, Iterable[Bytes]]
 
@@ -24,6 +26,22 @@ Files = dict[Path, Iterable[Bytes]]
 def derived_config(op: Operator, operands: Sequence[Array]) -> Config:
     """The configuration of an operator's outputs, by its accuracy rule, for its stored operands."""
     return op.accuracy.config(op, [widen(array, value.dtype) for array, value in zip(operands, op.operands)])
+
+
+def _entries(graph: Graph, configs: Mapping[Value, Config]) -> dict[str, Config]:
+    """Block scales get an entry of their own, which that of their elements names."""
+    casts = {node.outputs[0]: node.outputs[-1] for node in graph.main.nodes if node.op == "CAST_TO_BLOCK_SCALED"}
+    entries = {}
+    for value, config in configs.items():
+        dtype, scales = value.dtype.element or value.dtype, config | {"block_size": BLOCK}
+        scales |= {"ulp_info": {"ulp": 1.0}} if "ulp_info" in config else {}
+        if value.dtype.element or value.name in casts:
+            config = config | {"block_size": BLOCK, "scale_tensor_name": casts.get(value.name, f"{value.name}_scale")}
+        config = scales if dtype is FP8UE8M0 else config
+        entries[value.name] = config | {"data_type": dtype.name.upper(), "shape": list(value.shape)}
+        if value.dtype.element:
+            entries[f"{value.name}_scale"] = scales | {"data_type": "FP8UE8M0", "shape": scale_shape(value.shape)}
+    return entries
 
 
 def folder_files(
@@ -44,16 +62,14 @@ def folder_files(
         "test_requirements": {"profiles_supported": ["tosa-pro-int", "tosa-pro-fp"]},
     } | more
     if configs:
-        tensors = {
-            name: config | {"data_type": values[name].dtype.name.upper(), "shape": list(values[name].shape)}
-            for name, config in configs.items()
-        }
+        tensors = _entries(graph, {values[name]: config for name, config in configs.items()})
         fields["meta"] = fields.get("meta", {}) | {"compliance": {"version": "1.2", "tensors": tensors}}
-        bounded = any(config["mode"] in MODES_WITH_BOUNDS for config in configs.values())
+        modes = MODES_WITH_BOUNDS if graph.version.series == V1_0 else MODES_THAT_USE_BOUNDS
+        bounded = any(config["mode"] in modes for config in configs.values())
         fields["test_requirements"] = fields["test_requirements"] | {"bounds_file_required": bounded}
     files: Files = {folder / "test.tosa": [serialize(graph)]}
-    for name, file in zip(block.inputs, fields["ifm_file"]):
-        files[folder / file] = npy_chunks(inputs[name], values[name].dtype)
+    named = zip(block.inputs, fields["ifm_file"])
+    files |= npy_files({folder / file: (values[name].dtype, inputs[name]) for name, file in named})
     return files | {folder / "desc.json": [description_text(fields)]}
 
 

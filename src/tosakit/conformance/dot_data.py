@@ -50,7 +50,7 @@ def _exp(x: Array) -> Array:
 def _bound(source: DType, target: DType) -> float:
     """The largest value of `source` whose square fits `target`."""
     limit = math.sqrt(target.normal_max)
-    if source.bits > 16:
+    if source.bits > 16 or source.element:
         nearest = np.float32(limit)
         return float(nearest if float(nearest) <= limit else np.nextafter(nearest, np.float32(0)))
     values = widen(sweep(source), source)

@@ -12,17 +12,21 @@ import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from tosakit.compliance.folders import description_text
 from tosakit.conformance import host
 from tosakit.conformance.cases import Case
 from tosakit.conformance.processes import Child, Log, Stopped, ending
 from tosakit.errors import InputError, Status, TosaError, listing
-from tosakit.formats.files import file_stems
-from tosakit.formats.tensor_files import npy_chunks, read_tensor
+from tosakit.formats.files import file_stems, write_files
+from tosakit.formats.tensor_files import npy_files, read_tensor, scale_path
 from tosakit.graph import Value
+from tosakit.numerics.blocks import Elements
 from tosakit.numerics.dtypes import Array
 from tosakit.runtime.inputs import accept
 
@@ -184,16 +188,14 @@ def _stage(case: Case, scratch: Path) -> tuple[Path, dict[str, str]]:
     for name, file in test.inputs + test.variables:
         if (test.folder / file).is_file():
             shutil.copyfile(test.folder / file, scratch / stems[file])
+            if (scales := scale_path(test.folder / file)).is_file():
+                shutil.copyfile(scales, scale_path(scratch / stems[file]))
         elif (name, file) in test.inputs:
             array, value = case.inputs[name], _declared(case).get(name)
             if value is None:
                 raise InputError(f"the graph has no input named {name!r}")
-            with open(scratch / stems[file], "wb") as stream:
-                stream.writelines(
-                    npy_chunks(
-                        array if case.expects_failure else accept(array, value, "input", unsigned=True), value.dtype
-                    )
-                )
+            array = array if case.expects_failure else accept(array, value, "input", unsigned=True)
+            write_files(npy_files({scratch / stems[file]: (value.dtype, array)}))
     (desc := scratch / "desc.json").write_bytes(description_text(fields))
     return desc, {name: stems[file] for name, file in test.outputs}
 
@@ -205,5 +207,7 @@ def _collect(case: Case, out: Path, files: dict[str, str]) -> dict[str, Array]:
             raise InputError(f"it wrote no {file}")
         if name in declared and (size := (out / file).stat().st_size) > 16 * declared[name].size + (1 << 20):
             raise InputError(f"{file} has {size} bytes, far too many for {declared[name]}")
-        results[name] = read_tensor(out / file, name)
+        results[name] = array = read_tensor(out / file, name)
+        if isinstance(array, Elements) and array.scales:  # read them while the scratch folder is there
+            array.scales = partial(np.asarray, array.scales())
     return results

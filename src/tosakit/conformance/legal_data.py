@@ -1,6 +1,7 @@
 """Data that an operator may be given. What is illegal is found by applying the operator's own REQUIREs."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,8 @@ def float_terms(rng: values.Generator, op: Operator, value: Value, special: bool
 
     The statistical tests on dot products suit the specification's sets alone, so other sums are made exact.
     """
+    if value.dtype.element:
+        return values.in_blocks(rng, float_terms(rng, op, replace(value, dtype=value.dtype.element), special), 1)
     dtype, terms = value.dtype, getattr(op, "dot_length", 1)
     if isinstance(op.accuracy, accuracy.ProductError):
         sizes = np.exp2(rng.uniform(-1, 1, value.shape) * min(6 / terms, 2))

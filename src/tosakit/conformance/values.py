@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tosakit.numerics import floats
+from tosakit.numerics import blocks, floats
 from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import BOOL, I4, Array, DType, Shape
+from tosakit.ops.rows import MX_ONLY
 
 Generator = np.random.Generator
 
@@ -30,13 +31,15 @@ def span(dtype: DType) -> tuple[Any, Any]:
 
 
 def non_finite(dtype: DType) -> list[float]:
-    return [np.nan, np.inf, -np.inf] if dtype.has_infinity else [np.nan]
+    return [np.nan] * dtype.has_nan + [np.inf, -np.inf] * dtype.has_infinity
 
 
 @cache
 def edges(dtype: DType) -> Array:
     """The values at which implementations go wrong most often."""
     low, high = span(dtype)
+    if dtype in MX_ONLY:
+        return sweep(dtype)
     if dtype.is_float:
         unit, tiny = 2.0**-dtype.fraction, dtype.normal_min
         sizes = [0, tiny * unit, tiny * (1 - unit), tiny, 0.5, 1 - unit / 2, 1, 1 + unit, 1.5, 2, 2.5, math.pi]
@@ -98,7 +101,7 @@ def picks(rng: Generator, choices: Array, shape: Shape) -> Array:
 @cache
 def _whole_numbers(dtype: DType, low: int, high: int) -> Array:
     least, most = span(dtype)
-    return stored(np.arange(max(low, least), min(high, most) + 1), dtype)
+    return stored(np.arange(max(low, math.ceil(least)), min(high, math.floor(most)) + 1), dtype)
 
 
 def whole(rng: Generator, dtype: DType, shape: Shape, low: int, high: int) -> Array:
@@ -119,10 +122,17 @@ def wide(rng: Generator, dtype: DType, shape: Shape) -> Array:
     if not dtype.is_float:
         values = uniform(rng, dtype, shape, *span(dtype))
         return values if dtype is BOOL else np.asarray(values >> rng.integers(dtype.bits, size=shape, dtype=np.int8))
+    if dtype in MX_ONLY:
+        return picks(rng, sweep(dtype)[: -1 if dtype.has_nan else None], shape)
     unsigned = np.dtype(f"u{dtype.storage.itemsize}")
     largest = int(stored(dtype.normal_max, dtype).view(unsigned))
     bits = rng.integers(0, 2 * largest + 1, shape, unsigned, endpoint=True)
     return np.asarray(bits >> 1 | (bits & 1) << dtype.bits - 1).view(dtype.storage)
+
+
+def in_blocks(rng: Generator, elements: Array, reach: int) -> Array:
+    """A block-scaled tensor, with scales from 2^-reach to 2^reach."""
+    return blocks.joined(elements, rng.integers(127 - reach, 128 + reach, blocks.scale_shape(elements.shape), np.uint8))
 
 
 def sprinkled(rng: Generator, array: Array, choices: Array, share: float) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from tosakit.conformance import values
 from tosakit.conformance.generator import programs
 from tosakit.conformance.generator.drafts import Dice, Recipe
 from tosakit.conformance.generator.negative import Damaged, by_rule, by_structure, edited, recipe_for
@@ -10,8 +11,10 @@ from tosakit.conformance.generator.options import Options
 from tosakit.conformance.generator.programs import Program, Script
 from tosakit.conformance.generator.variants import stem
 from tosakit.graph import Block, Graph, Node, Value
-from tosakit.numerics.dtypes import BOOL, I4, I8, I16, I32, SHAPE, DType
-from tosakit.target import level_named
+from tosakit.numerics.dtypes import BLOCK, BLOCK_SCALED, BOOL, FP8E4M3, I4, I8, I16, I32, SHAPE, DType
+from tosakit.numerics.packing import pack
+from tosakit.ops import OPERATORS
+from tosakit.target import V1_0, level_named
 
 STRUCTURE = "graph"  # stands for an operator in the ids of rules on whole graphs
 
@@ -40,6 +43,28 @@ def _constants(graph: Graph) -> Iterator[Edit]:
         graph.main.nodes.insert(0, Node("CONST", [], ["dims"]))
 
     yield from (cut, as_shape)
+
+
+def _shape_operands(graph: Graph) -> Iterator[Edit]:
+    def rewritten(name: str, numbers: list[int], graph: Graph) -> None:
+        value = _named(graph.main, name)
+        value.shape, value.data = (len(numbers),), pack(values.stored(numbers, value.dtype), value.dtype)
+
+    def scalar(name: str, graph: Graph) -> None:
+        _named(graph.main, name).shape = ()
+
+    def as_tensor(graph: Graph) -> None:
+        graph.main.values.append(Value("tensor", I32, (3,), bytes(12)))
+        graph.main.nodes[at].inputs[0] = "tensor"
+        graph.main.nodes.insert(0, Node("CONST", [], ["tensor"]))
+
+    node = next(node for node in graph.main.nodes if not node.op.startswith("CONST"))
+    at = graph.main.nodes.index(node)
+    for value in (_named(graph.main, name) for name in node.inputs):
+        wrong = ([], [-1], [0], [9], [3, 3], [3, 3, 3]) if value.data else ()
+        yield from (partial(rewritten, value.name, numbers) for numbers in wrong)
+        yield from [partial(scalar, value.name)] * (value.dtype is not SHAPE)
+    yield as_tensor if "axis" not in node.attributes else lambda graph: graph.main.nodes[at].attributes.update(axis=2)
 
 
 def _control_flow(graph: Graph) -> Iterator[Edit]:
@@ -93,7 +118,12 @@ def _structure(graph: Graph) -> Iterator[Edit]:
     def too_new(graph: Graph) -> None:
         graph.main.nodes[0] = Node("DIM", first.inputs, first.outputs)
 
-    yield from (empty, shape_input, cycle, too_new)
+    def ragged(graph: Graph) -> None:
+        empty(graph)
+        for value in graph.main.values:
+            value.dtype, value.shape = BLOCK_SCALED[FP8E4M3], (2, BLOCK + 1)
+
+    yield from (empty, shape_input, cycle, too_new, *[ragged] * (graph.version.series > V1_0))
     yield lambda graph: graph.main.outputs.extend(dims.outputs)
     yield lambda graph: graph.main.nodes.pop(0)
     yield lambda graph: graph.main.nodes.insert(0, Node(first.op, first.inputs, first.outputs, first.attributes))
@@ -111,6 +141,11 @@ _SUBJECTS: dict[str, tuple[Script, Callable[[Graph], Iterable[Edit]]]] = {
     "VARIABLE_READ": (programs.write_then_read, _variables),
     "VARIABLE_WRITE": (programs.write_then_read, _variables),
     STRUCTURE: (_reshaped, _structure),
+}
+_SUBJECTS |= {
+    name: (partial(programs.computed_shape, operator=name), _shape_operands)
+    for name, definition in OPERATORS.items()
+    if definition.folded and name not in _SUBJECTS
 }
 
 

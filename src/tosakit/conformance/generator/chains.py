@@ -11,7 +11,7 @@ import numpy as np
 
 from tosakit.compliance.folders import derived_config
 from tosakit.conformance import values
-from tosakit.conformance.generator.drafts import Dice, Draft, Needs, Recipe, Test, assemble
+from tosakit.conformance.generator.drafts import Dice, Draft, Needs, Recipe, Test, assemble, type_of
 from tosakit.conformance.generator.filling import fill
 from tosakit.conformance.generator.geometry import draw
 from tosakit.conformance.generator.options import Options
@@ -117,7 +117,9 @@ class _Chain:
         given = draw(wish)
         given[first.name] = [end, *given[first.name][1:]] if first.many else end
         for field in variant.definition.input_fields[1:] if variant.definition.elementwise else ():
-            earlier = [value for value in self.configs if (value.dtype, value.shape) == (wish.dtype(field), end.shape)]
+            earlier = [
+                value for value in self.configs if (value.dtype, value.shape) == (type_of(field, wish.types), end.shape)
+            ]
             if not field.constant and dice.random() < 0.7:  # a residual connection, or a value for each channel
                 given[field.name] = dice.choice([*earlier[:-1], (*[1] * (len(end.shape) - 1), end.shape[-1])])
         draft = Draft(variant.definition, wish.types, given, variant.version, f"_{len(self.steps)}")

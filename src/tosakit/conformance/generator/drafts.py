@@ -10,7 +10,7 @@ import numpy as np
 
 from tosakit.conformance.values import stored
 from tosakit.graph import Block, Graph, Node, Value
-from tosakit.numerics.dtypes import FP32, SHAPE, Array, DType
+from tosakit.numerics.dtypes import BLOCK, FP32, I32, SHAPE, Array, DType
 from tosakit.numerics.packing import pack
 from tosakit.ops import Operator, fields
 from tosakit.ops.accuracy import Config
@@ -18,6 +18,7 @@ from tosakit.ops.checking import Abandon, Check
 from tosakit.target import LEVEL_NONE, Version
 
 Given = dict[str, Any]  # by field: an attribute's value; for an operand its shape, its data or an existing `Value`
+Fields = list[fields.Operand[Any]]
 Types = dict[str, DType]  # by column of the type table, or by field
 
 
@@ -56,6 +57,21 @@ class Recipe(NamedTuple):
     negative: bool = False
 
 
+def type_of(field: fields.Operand[Any], types: Types) -> DType:
+    dtype = types.get(field.name) or (types[field.type] if isinstance(field.type, str) else field.type or FP32)
+    return FP32 if dtype.element and isinstance(field, fields.ZeroPoint) else dtype
+
+
+def operand_fields(definition: type[Operator], types: Types) -> tuple[Fields, Fields]:
+    """Inputs and outputs. Scales that a row has, but no field declares, follow the first of each."""
+    taken, made = definition.input_fields, definition.output_fields
+    if "Scale" not in types or any(field.type == "Scale" for field in taken + made):
+        return taken, made
+    scales = fields.Input("Scale"), fields.Output("Scale")
+    scales[0].name, scales[1].name = "scales", "output_scales"
+    return [taken[0], scales[0], *taken[1:]], [*made, scales[1]]
+
+
 class Draft:
     """One use of an operator. `data` has the stored operands that are settled so far."""
 
@@ -66,8 +82,7 @@ class Draft:
         self.fields: dict[Value, fields.Operand[Any]] = {}
 
         def tensor(field: fields.Operand[Any], name: str, wish: Any) -> Value:
-            column = types[field.type] if isinstance(field.type, str) else field.type
-            dtype = types.get(field.name) or column or FP32
+            dtype = type_of(field, types)
             if isinstance(wish, tuple):
                 wish = Value(name + suffix, dtype, wish)
             elif not isinstance(wish, Value):
@@ -77,12 +92,13 @@ class Draft:
             self.fields.setdefault(wish, field)
             return wish
 
+        taken, made = operand_fields(definition, types)
         inputs = [
             tensor(field, field.name + f"_{index}" * field.many, wish)
-            for field in definition.input_fields
+            for field in taken
             for index, wish in enumerate(given[field.name] if field.many else [given[field.name]])
         ]
-        outputs = [tensor(field, field.name, given.get(field.name, ())) for field in definition.output_fields]
+        outputs = [tensor(field, field.name, given.get(field.name, ())) for field in made]
         attributes = {field.name: given[field.name] for field in definition.attribute_fields if field.name in given}
         node = Node(definition.name, [value.name for value in inputs], [value.name for value in outputs], attributes)
         self.op = definition(node, inputs, outputs)
@@ -92,13 +108,15 @@ class Draft:
 def infer(op: Operator, version: Version, data: Mapping[Value, Array]) -> bool:
     """Give the outputs their shapes, where these can be worked out, and say whether the operator breaks no rule."""
     check = Check(version, LEVEL_NONE, {}, {})
-    check.constants = {value: data[value] for value in op.inputs if value.dtype is SHAPE and value in data}
+    sizes = [value for value in op.inputs if value.dtype is SHAPE or (value.dtype is I32 and value.shape == (1,))]
+    check.constants = {value: data[value] for value in sizes if value in data}
     with suppress(Abandon):
         shapes = op.derive(check)
         if all(size > 0 for shape in shapes for size in shape):
             for value, shape in zip(op.outputs, shapes):
                 value.shape = shape
-            return not check.findings
+            blocked = [value.shape for value in op.inputs + op.outputs if value.dtype.element]
+            return not check.findings and all(shape and shape[-1] % BLOCK == 0 for shape in blocked)
     return False
 
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tosakit.conformance import values
-from tosakit.conformance.generator.drafts import Dice, Given, Types
+from tosakit.conformance.generator.drafts import Dice, Given, Types, operand_fields, type_of
+from tosakit.numerics.blocks import scale_shape
 from tosakit.numerics.conversion import widen
-from tosakit.numerics.dtypes import I8, I16, I32, DType, Shape
+from tosakit.numerics.dtypes import BLOCK, I8, I16, I32, DType, Shape
 from tosakit.numerics.packing import pack
 from tosakit.ops import Operator, fields
 
@@ -34,14 +35,13 @@ class Wish:
     def has(self, name: str) -> bool:
         return isinstance(getattr(self.definition, name, None), fields.Field)
 
-    def dtype(self, field: fields.Operand[Any]) -> DType:
-        return self.types.get(field.name) or (
-            self.types[field.type] if isinstance(field.type, str) else field.type or I32
-        )
+    @property
+    def unit(self) -> int:
+        return unit_of(self.types)
 
     @property
     def source(self) -> DType:
-        return self.dtype(self.definition.input_fields[0])
+        return type_of(self.definition.input_fields[0], self.types)
 
     def offer(self, **wishes: Any) -> None:
         self.given = wishes | self.given
@@ -50,18 +50,32 @@ class Wish:
         return self.channels or self.dice.randint(2, 7)
 
 
+def unit_of(types: Types) -> int:
+    """What the last dimension must be a multiple of."""
+    return BLOCK if "Scale" in types or any(dtype.element for dtype in types.values()) else 1
+
+
 def draw(wish: Wish) -> Given:
     definition, dice = wish.definition, wish.dice
     first = definition.input_fields[0]
+    if wish.unit > 1:
+        wish.shape = (*wish.shape[:-1], -(-max(wish.shape[-1:], default=1) // BLOCK) * BLOCK)
+    if wish.has("block_size"):
+        wish.offer(block_size=wish.unit if "Scale" in wish.types else 1)
     if wish.has("axis"):
         wish.offer(axis=dice.randrange(len(wish.shape)))
     if wish.has("acc_type"):
         wish.offer(acc_type=wish.types["Acc"])
-    if particular := _window if wish.has("stride") else _PARTICULAR.get(definition.name):
+    if particular := _window if wish.has("stride") else _PARTICULAR.get(definition.name.removesuffix("_BLOCK_SCALED")):
         particular(wish)
     sizes = dict(zip(first.dims, wish.shape))
-    for field in definition.input_fields:
-        if field.name not in wish.given:
+    sizes["D"] = dice.choice((1, sizes["N"])) if "N" in sizes and wish.unit > 1 else 1  # a batch that may broadcast
+    wish.given.setdefault(first.name, wish.shape)
+    taken = operand_fields(definition, wish.types)[0]
+    for before, field in zip([first, *taken], taken):
+        if field.type == "Scale":
+            wish.given.setdefault(field.name, scale_shape(wish.given[before.name]))
+        elif field.name not in wish.given:
             shape = tuple(int(dim) if dim.isdigit() else sizes.setdefault(dim, wish.free()) for dim in field.dims)
             wish.given[field.name] = shape or wish.shape
     return wish.given
@@ -88,7 +102,7 @@ def fitted(definition: type[Operator], shape: Shape) -> Shape:
 
 def _window(wish: Wish) -> None:
     dice, axes = wish.dice, []
-    transposed, pools = wish.has("out_pad"), not wish.has("weight")
+    transposed, pools = wish.has("out_pad"), not wish.has("bias")
     for size in wish.shape[1:-1]:
         taps = dice.choice((1, 2, 2, 3, 3, 4) if len(wish.shape) < 5 else (1, 2, 2, 3))
         gap = dice.choice((1, 1, 2, 3)) if wish.has("dilation") else 1
@@ -108,7 +122,7 @@ def _window(wish: Wish) -> None:
         weight, channels = (*kernel, depth, multiplier), depth * multiplier
     else:
         weight = (channels := wish.free(), *kernel, depth)
-    wish.offer(weight=weight, bias=(dice.choice((1, channels, channels)),))
+    wish.offer(weight=weight, weight_data=weight, bias=(dice.choice((1, channels, channels)),))
 
 
 def _clamp(wish: Wish) -> None:
@@ -168,7 +182,8 @@ def _resize(wish: Wish) -> None:
 
 def _concat(wish: Wish) -> None:
     shape, axis = wish.shape, wish.given["axis"]
-    lengths = [wish.dice.randint(1, shape[axis] + 1) for _ in range(wish.dice.choice((0, 1, 1, 2, 3)))]
+    unit = wish.unit if axis == len(shape) - 1 else 1
+    lengths = [unit * wish.dice.randint(1, shape[axis] // unit + 1) for _ in range(wish.dice.choice((0, 1, 1, 2, 3)))]
     wish.offer(input1=[shape, *((*shape[:axis], length, *shape[axis + 1 :]) for length in lengths)])
 
 
@@ -187,20 +202,25 @@ def _tile(wish: Wish) -> None:
 
 
 def _reshape(wish: Wish) -> None:
-    dims, rest = [], math.prod(wish.shape)
+    dims, rest = [], math.prod(wish.shape) // wish.unit
     for _ in range(wish.dice.randint(0, 4)):
         dims.append(wish.dice.choice([size for size in range(1, 66) if not rest % size]))
         rest //= dims[-1]
-    wish.offer(shape=[*dims, rest] if wish.shape or wish.dice.getrandbits(1) else [])
+    dims = [*dims, rest * wish.unit] if wish.shape or wish.dice.getrandbits(1) else []
+    wish.offer(shape=dims, new_value_shape=dims)
 
 
 def _slice(wish: Wish) -> None:
-    sizes = [wish.dice.randint((size + 1) // 2, size) for size in wish.shape]
-    wish.offer(size=sizes, start=[wish.dice.randint(0, full - size) for full, size in zip(wish.shape, sizes)])
+    units = [*[1] * (len(wish.shape) - 1), wish.unit]
+    counts = [size // unit for size, unit in zip(wish.shape, units)]
+    sizes = [wish.dice.randint((count + 1) // 2, count) for count in counts]
+    starts = [wish.dice.randint(0, count - size) for count, size in zip(counts, sizes)]
+    wish.offer(size=np.multiply(sizes, units).tolist(), start=np.multiply(starts, units).tolist())
 
 
 def _transpose(wish: Wish) -> None:
-    wish.offer(perms=wish.dice.sample(range(len(wish.shape)), len(wish.shape)))
+    moved = len(wish.shape) - (wish.unit > 1)
+    wish.offer(perms=[*wish.dice.sample(range(moved), moved), *range(moved, len(wish.shape))])
 
 
 def _indices(wish: Wish) -> None:
@@ -210,7 +230,9 @@ def _indices(wish: Wish) -> None:
         indices = np.argsort(rng.random((batch, rows)))[:, :count]
         wish.offer(input=(batch, count, depth))
     else:
-        indices = rng.integers(rows, size=(batch, wish.dice.randint(1, rows + 3)))
+        run = wish.dice.randint(1, min(rows, 4)) if wish.has("row_count") else 1
+        indices = rng.integers(rows - run + 1, size=(batch, wish.dice.randint(1, rows + 3)))
+        wish.offer(row_count=[run])
     wish.offer(indices=values.stored(indices, dtype))
 
 
@@ -223,6 +245,7 @@ _PARTICULAR: dict[str, Callable[[Wish], None]] = {
     "RESCALE": _rescale,
     "RESHAPE": _reshape,
     "RESIZE": _resize,
+    "ROW_GATHER": _indices,
     "SCATTER": _indices,
     "SLICE": _slice,
     "TABLE": _table,

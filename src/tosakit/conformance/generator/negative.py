@@ -10,8 +10,8 @@ import numpy as np
 
 from tosakit.checker import analyse
 from tosakit.conformance import values
-from tosakit.conformance.generator.drafts import Draft, Given, Needs, Recipe, Test, assemble
-from tosakit.conformance.generator.geometry import draw
+from tosakit.conformance.generator.drafts import Draft, Given, Needs, Recipe, Test, assemble, operand_fields
+from tosakit.conformance.generator.geometry import draw, unit_of
 from tosakit.conformance.generator.options import Options
 from tosakit.conformance.generator.variants import Variant, variants_of
 from tosakit.errors import Status, Unsupported
@@ -38,7 +38,13 @@ _FAR_OFF: dict[str, list[Given]] = {
         {"output_unsigned": True, "output_zp": [1]},
         {"per_channel": True, "input": (), "multiplier": [1], "shift": [2]},
     ],
-    "TRANSPOSE": [{"perms": [1, 1]}],
+    "TRANSPOSE": [{"perms": [1, 1]}, {"input1": (32, 32), "perms": [1, 0]}],
+    "SLICE": [{"input1": (2, 64), "start": [0, 1], "size": [1, 32]}],
+    "MATMUL": [{"a": (2, 4, 4), "b": (3, 4, 4)}],
+    "MATMUL_T": [{"a": (2, 4, 32), "b": (3, 4, 32)}],
+    "MATMUL_T_BLOCK_SCALED": [{"b_data": (2, 4, 32)}],
+    "ROW_GATHER": [{"row_count": [0]}],
+    "ROW_GATHER_BLOCK_SCALED": [{"row_count": [0]}],
 }
 
 
@@ -63,6 +69,8 @@ def refused(graph: Graph, rule: str) -> Test:
 
 
 def _ones(value: Value) -> Any:
+    if value.dtype.element:  # its shape may not be whole blocks
+        return np.full(value.shape, np.array((1, 127), value.dtype.storage))
     return values.stored(np.ones(value.shape), value.dtype)
 
 
@@ -73,9 +81,13 @@ def recipe_for(rule: str, stem: str, operator: str, needs: Needs, graph: Callabl
 def recipes(operator: str, options: Options) -> Iterator[Recipe]:
     """One for each rule, on the first row of the device that can break it."""
     rows = [variants[0] for variants in variants_of(operator, options.version) if options.allows(variants[0].needs)]
+    rows = [variant for variant in rows if not variant.mixed]
     done: set[str] = set()
+    units: set[int] = set()  # shapes have more rules where they are in blocks
     for variant in sorted(rows, key=lambda variant: len(variant.needs.extensions)):
-        broken = _broken(variant) if not done else by_rule(_by_values(variant), operator + ".")
+        unit = unit_of(variant.types)
+        broken = by_rule(_by_values(variant), operator + ".") if unit in units else _broken(variant)
+        units.add(unit)
         for rule in [rule for rule in broken if rule not in done]:
             done.add(rule)
             yield recipe_for(rule, variant.stem, operator, variant.needs, partial(_graph, variant, rule))
@@ -133,7 +145,7 @@ def _other_shapes(shape: Shape) -> list[Shape]:
 def _by_shapes(variant: Variant) -> Damaged:
     """The damage that acts alike on every row."""
     definition, given = variant.definition, draw(variant.plain())
-    for field in [*definition.input_fields, *definition.attribute_fields]:
+    for field in [*operand_fields(definition, variant.types)[0], *definition.attribute_fields]:
         old: Any = given.get(field.name)
         others: list[Any] = []
         if isinstance(field, fields.Inputs):
@@ -147,7 +159,7 @@ def _by_shapes(variant: Variant) -> Damaged:
         elif isinstance(field, fields.Flag):
             others = [not old]
         elif isinstance(field, fields.Int | fields.Element):
-            others = [-1 if isinstance(field, fields.Int) else b""]
+            others = [2, -1] if isinstance(field, fields.Int) else [b""]
         yield from (_changed(variant, {field.name: other}) for other in others)
     first = definition.input_fields[0]
     if not first.many:  # all operands of the first one's shape change together

@@ -8,12 +8,13 @@ from typing import Any
 from tosakit.conformance import values
 from tosakit.conformance.dot_data import SETS
 from tosakit.conformance.generator.drafts import Dice, Given, Recipe, Test
-from tosakit.conformance.generator.geometry import first_shape, fitted
+from tosakit.conformance.generator.filling import is_pointwise
+from tosakit.conformance.generator.geometry import first_shape, fitted, unit_of
 from tosakit.conformance.generator.options import Options
 from tosakit.conformance.generator.variants import Variant, make, variants_of
 from tosakit.numerics.dtypes import Shape
 from tosakit.ops import accuracy
-from tosakit.target import LEVEL_8K
+from tosakit.target import LEVEL_8K, V1_0
 
 _LARGE = (6_000, 25_000, 90_000)  # elements in the first operand of the large tests
 _DEEP = 1031  # terms enough to overflow an accumulator that is too narrow
@@ -22,8 +23,13 @@ _DEEP = 1031  # terms enough to overflow an accumulator that is too narrow
 def recipes(operator: str, options: Options) -> Iterator[Recipe]:
     served: set[str] = set()
     for variants in variants_of(operator, options.version):
-        for variant in variants:
+        if variants[0].mixed and not options.nightly:
+            yield _recipe(variants[0], "random", elements=300)
+            continue
+        for variant in variants[:1] if variants[0].mixed else variants:
             yield from _on_data(variant, options)
+        if variants[0].mixed:
+            continue
         yield from _on_shapes(variants, options)
         if options.nightly or not variants[0].needs.profiles <= served:
             yield from _at_limits(variants[0], options)
@@ -40,24 +46,24 @@ def _recipe(variant: Variant, kind: str, level: str = "", **wishes: Any) -> Reci
 
 def _on_data(variant: Variant, options: Options) -> Iterator[Recipe]:
     definition, types, recipe = variant.definition, variant.row.types, partial(_recipe, variant)
-    source = types[0]
+    source, pointwise = types[0].element or types[0], is_pointwise(definition)
     varying = sum(not field.constant for field in definition.input_fields)
-    sums_floats = source.is_float and not definition.elementwise and not definition.float_accuracy.exact
+    sums_floats = source.is_float and not pointwise and not definition.float_accuracy.exact
     is_dot = sums_floats and isinstance(definition.float_accuracy, accuracy.DotProduct)
     for take in options.takes(1, 3):
         yield recipe(f"random{take}", elements=300)
-        if definition.elementwise:
+        if pointwise:
             count = len(values.edges(source))
             yield recipe(f"edges{take}", data="edges", shape=(count if varying > 1 else 3, count))
-            ties = len(values.ties(*types)) if definition.name == "CAST" else 300
-            yield recipe(f"ties{take}", data="ties", shape=(math.ceil(ties / 10), 10))
+            ties = len(values.ties(source, types[1].element or types[1])) if "CAST" in definition.name else 300
+            yield recipe(f"ties{take}", data="ties", shape=(max(math.ceil(ties / 10), 1), 10))
         else:
             yield recipe(f"edges{take}", data="edges", elements=300)
             if not definition.moves_data and not sums_floats:
                 yield recipe(f"ties{take}", data="ties", elements=300)
-        if definition.elementwise and (source.bits > 16 or varying > 1 or options.nightly):
+        if pointwise and (source.bits > 16 or varying > 1 or options.nightly):
             yield recipe(f"wide{take}", data="wide", elements=600)
-    if not definition.elementwise and not definition.moves_data and not sums_floats:
+    if not pointwise and not definition.moves_data and not sums_floats:
         rank = len(definition.input_fields[0].dims)
         deep = (1, *[2] * (rank - 2), _DEEP) if "MATMUL" in definition.name or hasattr(definition, "weight") else None
         for end in ("low", "high"):
@@ -88,10 +94,10 @@ def _on_shapes(variants: list[Variant], options: Options) -> Iterator[Recipe]:
     if first.dims:
         yield recipe("smallest", shape=(1,) * len(first.dims))
     else:
-        ranks = range(first.min_rank, LEVEL_8K.max_rank + 1)
+        ranks = range(max(first.min_rank, unit_of(variants[0].types) > 1), LEVEL_8K.max_rank + 1)
         for rank in ranks if options.nightly else (ranks[0], ranks[-1]):
             yield recipe(f"rank{rank}", rank=rank) if rank else _recipe(variants[0], "rank0", rank=0)
-    for width, height in options.vector_shapes(source):
+    for width, height in options.vector_shapes(source.element or source):
         if "FFT" not in definition.name:
             yield recipe(f"vector{height}x{width}", shape=fitted(definition, (height, width)), channels=width)
     varying = [field.name for field in definition.input_fields if not field.constant]
@@ -100,10 +106,15 @@ def _on_shapes(variants: list[Variant], options: Options) -> Iterator[Recipe]:
             for take in options.takes(1, 3):
                 name = f"broadcast-{kind}{take}"
                 yield recipe(name)._replace(make=partial(_broadcast, some(name), narrow))
-    if definition.elementwise and source.bits <= 16 and source.kind != "bool":
+    if definition.elementwise and source.bits <= 16 and source.kind != "bool" and not source.element:
         pairs = len(varying) > 1 or source.bits == 16
         for variant in variants if options.nightly else [some("sweep")]:
             yield _recipe(variant, "sweep", data="sweep", shape=(256, 256) if pairs else (16, 16))
+    if definition.name in ("MATMUL", "MATMUL_T") and options.version.series > V1_0:
+        depth = 5 * unit_of(variants[0].types)
+        matrix = (depth, 4) if definition.name == "MATMUL" else (4, depth)
+        for kind, (a, b) in {"rank2": ((), ()), "shared": ((3,), ()), "broadcast": ((2, 1), (3,))}.items():
+            yield recipe(f"batches-{kind}", shape=(*a, 3, depth), given={"b": (*b, *matrix)})
     if any(field.constant for field in definition.input_fields):
         yield recipe("dynamic", dynamic=True)
 
@@ -128,7 +139,7 @@ def _at_limits(variant: Variant, options: Options) -> Iterator[Recipe]:
         if level:  # the highest rank of level 8K is among the shapes of every row
             yield _recipe(variant, f"limit-rank-{rank}", level, shape=(1,) * (rank - 3) + (2, 3, 2))
     for count, level in options.limits("max_tensor_list_size") if first.many else ():
-        given = {first.name: [(2, 3)] * count}
+        given = {first.name: [(2, 3 * unit_of(variant.types))] * count}
         yield _recipe(variant, f"limit-list-{count}", level, shape=(2, 3), given=given)
     for axis, name in enumerate("dhw"[5 - len(first.dims) :] if len(first.dims) > 3 else "hw"):
         for kind, level, shape, given in _along(variant, axis, options):
@@ -162,5 +173,5 @@ def _along(variant: Variant, axis: int, options: Options) -> Iterator[tuple[str,
         yield case(f"kernel-{size}", level, 2 if transposed else size + 1, kernel=size)
         if plain.has("dilation"):
             yield case(f"dilation-{size}", level, size, kernel=2, dilation=(size + 1) // 2)
-        if plain.has("weight"):
+        if plain.has("bias"):
             yield case(f"pad-{size}", level, 2, **{"out_pad" if transposed else "pad": size})

@@ -13,7 +13,7 @@ from tosakit.conformance.generator.drafts import Dice, Needs, Recipe, Test
 from tosakit.conformance.generator.options import Options
 from tosakit.conformance.generator.variants import rows_of, stem
 from tosakit.graph import Graph, Value
-from tosakit.numerics.dtypes import BOOL, FP32, I8, I32, SHAPE, Array, DType, Shape
+from tosakit.numerics.dtypes import BLOCK, BOOL, FP32, I8, I32, SHAPE, Array, DType, Shape
 from tosakit.ops import OPERATORS
 from tosakit.ops.control import _room_for_block
 from tosakit.target import LEVEL_8K, PROFILES, Version
@@ -25,11 +25,13 @@ class Program(Builder):
     def __init__(self, version: Version, dtype: DType, dice: Dice) -> None:
         super().__init__(version)
         self.dtype, self.dice = dtype, dice
-        self.shape: Shape = (dice.randint(2, 4), dice.randint(3, 9))
+        self.shape: Shape = (dice.randint(2, 4), dice.randint(3, 9) * (BLOCK if dtype.element else 1))
         self.inputs: dict[str, Array] = {}
 
     def data(self, shape: Shape | None = None) -> Array:
-        return values.whole(self.dice.arrays, self.dtype, self.shape if shape is None else shape, -15, 15)
+        rng, dtype = self.dice.arrays, self.dtype
+        data = values.whole(rng, dtype.element or dtype, self.shape if shape is None else shape, -15, 15)
+        return values.in_blocks(rng, data, 4) if dtype.element else data
 
     def given(self, data: Any = None, dtype: DType | None = None) -> Value:
         array = self.data() if data is None else data if dtype is None else values.stored(data, dtype)
@@ -67,8 +69,35 @@ def written(script: Script, version: Version, dtype: DType, dice: Dice) -> Test:
 
 
 def constant(p: Program, shape: Shape | None = None, kind: str = "random") -> list[Value]:
-    data = values.wide(p.dice.arrays, p.dtype, p.shape if shape is None else shape)
-    return [p.const({"edges": values.edges, "sweep": values.sweep}.get(kind, lambda _: data)(p.dtype), p.dtype)]
+    rng, dtype = p.dice.arrays, p.dtype.element or p.dtype
+    fixed = {"edges": values.edges, "sweep": values.sweep}.get(kind)
+    data = fixed(dtype) if fixed else values.wide(rng, dtype, p.shape if shape is None else shape)
+    if p.dtype.element:
+        data = values.in_blocks(rng, np.resize(data, (*data.shape[:-1], 8 * BLOCK)), 100)
+    return [p.const(data, p.dtype)]
+
+
+def computed_shape(p: Program, operator: str, length: int = 3) -> list[Value]:
+    """The last sizes that a shape operator gives show in the size of a TILE."""
+    definition, dice = OPERATORS[operator], p.dice
+    attributes = {"axis": dice.randrange(2), "allow_broadcast": length == 3}
+    attributes = {field.name: attributes[field.name] for field in definition.attribute_fields}
+    larger = [dice.randint(5, 9) for _ in range(length)]
+    smaller = [dice.randint(2, 4) for _ in range(length)]
+    if operator == "MOD_SHAPE":
+        larger = [size * dice.randint(1, 3) + dice.randint(1, size - 1) for size in smaller]
+    shapes = {
+        "CONCAT_SHAPE": [larger[:1], smaller[1:]],
+        "ASSERT_EQUAL_SHAPE": [larger, [1, *larger[1:]] if length == 3 else larger],
+        "EXP2_SHAPE": [smaller],
+        "DIM": [],
+    }.get(operator, [larger, smaller][: sum(field.type is SHAPE for field in definition.input_fields)])
+    operands = list(map(p.const_shape, shapes)) or [p.given()]
+    operands += [p.const([1], I32), p.const([2], I32)] if operator == "SLICE_SHAPE" else []
+    (sizes, *_) = *p.op(operator, operands, None if not definition.output_fields else SHAPE, **attributes), operands[0]
+    if sizes.size > 3:
+        (sizes,) = p.op("SLICE_SHAPE", [sizes, p.const([sizes.size - 2], I32), p.const([2], I32)], SHAPE)
+    return p.op("TILE", [p.given(np.full((1,) * sizes.size, 7), FP32 if p.dtype.is_float else I8), sizes])
 
 
 def shape_constant(p: Program, rank: int = 2) -> list[Value]:
@@ -183,9 +212,18 @@ def _scripts(operator: str, dtype: DType, options: Options) -> Iterator[tuple[st
         scripts |= {"sweep": partial(constant, kind="sweep")} if dtype.bits <= 16 else {}
     elif operator == "CONST_SHAPE":
         scripts = {f"rank{rank}": partial(shape_constant, rank=rank) for rank in (0, 1, LEVEL_8K.max_rank)}
+    elif OPERATORS[operator].folded:
+        scripts = {f"random{take}": partial(computed_shape, operator=operator) for take in options.takes(2, 6)}
+        for length, level in options.limits("max_shape_len") if operator != "DIM" else ():
+            yield f"limit-length-{length}", partial(computed_shape, operator=operator, length=length), level
     elif operator == "CAST" and dtype.is_float and dtype.bits >= 16:
         for source, target in (row.types for row in rows_of(OPERATORS[operator], options.version)):
-            if source is dtype and target.is_float and len(values.short_of_overflow(source, target)):
+            if (
+                source is dtype
+                and target.is_float
+                and not target.element
+                and len(values.short_of_overflow(source, target))
+            ):
                 scripts[f"largest-{target}"] = partial(_stays_finite, target=target)
     elif operator == "COND_IF":
         for side, taken in ("then", True), ("else", False):
@@ -220,7 +258,7 @@ def needs_of(graph: Graph, level: str = "") -> Needs:
 def carried_types(operator: str, version: Version) -> list[DType]:
     """An operator with no types of its own is tried on those of SELECT, which its scripts can all work on."""
     types = [row.types[0] for row in rows_of(OPERATORS[operator], version) if row.types and row.types[0] is not SHAPE]
-    if OPERATORS[operator].attribute_fields and not types:
+    if not OPERATORS[operator].pure and not types:
         return [row.types[0] for row in rows_of(OPERATORS["SELECT"], version)]
     return [I32, FP32] if operator == "PAD" else list(dict.fromkeys(types)) or [I8, FP32]
 

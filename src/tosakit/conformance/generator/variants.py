@@ -16,7 +16,7 @@ from tosakit.numerics.dtypes import DType, Shape
 from tosakit.ops import OPERATORS, Operator, accuracy, fields
 from tosakit.ops.accuracy import Config
 from tosakit.ops.rows import Row
-from tosakit.target import Version
+from tosakit.target import V1_0, Version
 
 _MOST_DRAWS = 200
 
@@ -32,6 +32,13 @@ class Variant:
     @property
     def types(self) -> Types:
         return dict(zip(self.definition.columns.split(), self.row.types))
+
+    @property
+    def mixed(self) -> bool:
+        """Whether it multiplies floats of two types. TOSA 1.1 has such a row for nearly every pair."""
+        first, second = (*self.row.types, None)[:2]
+        multiplies = isinstance(self.definition.float_accuracy, accuracy.DotProduct) and len(self.row.types) > 2
+        return multiplies and first is not second and self.row.since > V1_0 and "Scale" not in self.types
 
     @property
     def stem(self) -> str:
@@ -83,7 +90,7 @@ def settings_of(definition: type[Operator]) -> list[Given]:
 
 def computes(definition: type[Operator]) -> bool:
     """Whether it turns operands into results, so that its declarations are enough to test it."""
-    return definition.pure and bool(definition.input_fields)
+    return definition.pure and not definition.folded and bool(definition.input_fields)
 
 
 @cache
@@ -97,7 +104,9 @@ def variants_of(operator: str, version: Version) -> list[list[Variant]]:
                 continue
             variant = Variant(definition, version, row, setting, Needs(row.profiles))
             if (draft := variant.draft(variant.plain())).valid:
-                legal.append(replace(variant, needs=Needs(row.profiles, draft.op.extensions - _dynamic(draft.op))))
+                legal.append(
+                    replace(variant, needs=Needs(draft.op.row.profiles, draft.op.extensions - _dynamic(draft.op)))
+                )
         found += [legal] * bool(legal)
     return found
 
@@ -138,7 +147,7 @@ def make(
 
 def _config(draft: Draft, data: str) -> Config:
     op = draft.op
-    if data == "edges" and type(op.accuracy) in (accuracy.DotProduct, accuracy.WindowedDotProduct):
+    if data == "edges" and isinstance(op.accuracy, accuracy.DotProduct) and "FFT" not in op.name:
         return {"mode": "FP_SPECIAL"}  # an infinite bound would let any result pass
     config = derived_config(op, [draft.data[value] for value in op.operands])
     if data.startswith("set"):

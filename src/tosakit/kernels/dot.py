@@ -14,7 +14,7 @@ from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, wrap
 from tosakit.kernels.ir import Function
 from tosakit.kernels.targets import Target
 from tosakit.kernels.views import Buffer, View
-from tosakit.numerics.dtypes import FP16, FP32, FP64, I16, I32, I48, DType
+from tosakit.numerics.dtypes import BF16, FP16, FP32, FP64, I16, I32, I48, DType
 
 _PAIR_SUM = {128: "llvm.x86.sse2.pmadd.wd", 256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}
 
@@ -39,7 +39,7 @@ class Tile(NamedTuple):
         lanes = target.lanes // (2 if acc is FP64 else 1)
         vectors = 1 if channels <= lanes else 2
         sums = vectors + (bytewise and zero_point != 0)
-        rows = 1 if pixels < 3 else 4 if acc is FP16 else min((target.registers - 4) // sums, 8)
+        rows = 1 if pixels < 3 else 4 if acc in (FP16, BF16) else min((target.registers - 4) // sums, 8)
         return cls(weight, acc, zero_point != 0, bytewise, bytewise and values.low < 0, rows, vectors, lanes)
 
     @property
@@ -57,7 +57,7 @@ class Tile(NamedTuple):
 
     @property
     def sum_storage(self) -> np.dtype[Any]:
-        return FP32.storage if self.acc is FP16 else self.acc.storage
+        return FP32.storage if self.acc in (FP16, BF16) else self.acc.storage
 
     def packing(self, weights: View, buffer: Buffer) -> tuple[View, list[tuple[View, View]]]:
         """[batch, OC, *taps, IC] packed as [batch, panel, *taps, step, channel, group], and the copies that fill it."""
@@ -204,7 +204,7 @@ class _DotFunction(Function):
             return self.emit(f"add {self.vector('i32')} {total}, {self._pair_sum(x, factor)}")
 
         def rounded(value: Expr) -> Any:
-            return small_floats.round_to(value, FP16, self.target) if self.tile.acc is FP16 else value
+            return small_floats.round_to(value, self.tile.acc, self.target) if self.tile.acc.bits == 16 else value
 
         product = rounded(self._known(x, self.type) * self._known(factor, self.type))
         return self.value(rounded(self._known(total, self.type) + product))

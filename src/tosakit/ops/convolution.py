@@ -146,8 +146,6 @@ class Convolution(Operator):
     def infer(self, check: Check) -> Shape:
         check_bias(check, self.bias.size, self.channels)
         self.window = self.place_window(check)
-        if self.column("Acc") is BF16:  # kernels lack that accumulator
-            self.traceable = False
         return self.input.shape[0], *self.window.outputs, self.channels
 
     def sums(self, arith: Arithmetic, x: Values, weight: Array, weight_zp: Values) -> Values:

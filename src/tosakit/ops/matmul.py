@@ -71,7 +71,7 @@ class MatMul(Operator, name="MATMUL"):
         batch = tuple(map(max, pairs))
         # Kernels take one batch dimension, or several where all share one matrix `b`.
         self.direct = a[:-2] == batch != () and (self.b.size == b[-1] * b[-2] or (len(batch) == 1))
-        if not self.direct or self.output.dtype is BF16:
+        if not self.direct:
             self.traceable = False
         return *batch, a[-2], b[-3 - self.depth_axis]
 

@@ -2,7 +2,7 @@
 
 from tosakit.graph import Node, Value
 from tosakit.numerics.arithmetic import Arithmetic, Values, Weights
-from tosakit.numerics.dtypes import BF16, FP32, Array, DType
+from tosakit.numerics.dtypes import FP32, Array, DType
 from tosakit.numerics.window import Window
 from tosakit.ops import Operator
 from tosakit.ops.fields import Input
@@ -35,7 +35,7 @@ class CompiledDots(Arithmetic):
     threads: int | None = 0  # 0 for all cores; None to compile nothing
 
     def dot(self, values: Values, weights: Weights, window: Window, acc: DType) -> Values:
-        if self.threads is not None and acc.is_float and self.held(acc) is not BF16:
+        if self.threads is not None and acc.is_float:
             op = _Dot(values, weights, window, acc)
             if op.macs >= _FEWEST_MACS:
                 known = dict(zip(op.operands, (values, weights.stored)))

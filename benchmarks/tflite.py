@@ -7,7 +7,6 @@ import argparse
 import compileall
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -70,7 +69,7 @@ def main():
                 (seconds(ours, folder, os.environ), seconds(theirs, folder, arm_path(arm)))
                 for _ in range(arguments.repeats)
             ]
-        mine, other = (None if None in times else statistics.median(times) for times in zip(*rounds))
+        mine, other = (None if None in times else min(times) for times in zip(*rounds))
         cells = [f"{time:.2f}" if time else "fails" for time in (mine, other)]
         ratio = f"{other / mine:.1f}" if mine and other else ""
         print(f"| {model.parent.name.removeprefix('tfl_')} | {' | '.join(cells)} | {ratio} |", flush=True)

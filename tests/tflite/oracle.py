@@ -38,7 +38,7 @@ def assert_agree(ours, theirs, tolerance, what):
     if theirs.dtype.kind == "c":
         theirs = np.stack([theirs.real, theirs.imag], -1)
     assert ours.shape == theirs.shape, what
-    assert ours.dtype == theirs.dtype or (ours.dtype, theirs.dtype) == (np.int32, np.int64), what
+    assert ours.dtype == theirs.dtype, what
     if theirs.dtype.kind == "f" and tolerance:
         peak = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * peak, err_msg=what)
@@ -46,10 +46,10 @@ def assert_agree(ours, theirs, tolerance, what):
         np.testing.assert_array_equal(ours, theirs, err_msg=what)
 
 
-def assert_converts(model, tolerance=0, what="", engine="numpy"):
+def assert_converts(model, tolerance=0, what=""):
     """Runs twice, for the sake of models with state."""
     data = model.data()
-    ours, theirs = tosakit.Interpreter(data, engine=engine), LiteRT(data)
+    ours, theirs = tosakit.Interpreter(data, engine="numpy"), LiteRT(data)
     assert ours.graph.version.series == (1, 0) or any(value.dtype.name == "int64" for value in ours.outputs)
     for _ in range(2):
         for mine, other in zip(ours.run(model.tosa_inputs()).values(), theirs.run(model.inputs), strict=True):

@@ -74,7 +74,7 @@ Type = Quant | DType | str
 def held_as(kind: Type) -> DType:
     """The TOSA type that holds a layer's type. uint8 is held as int8, lower by 128."""
     name = kind.dtype if isinstance(kind, Quant) else kind
-    return I8 if name == "uint8" else dtype_named(name)
+    return name if isinstance(name, DType) else I8 if name in ("int8", "uint8") else dtype_named(name)
 
 
 def is_unsigned(kind: Type) -> bool:

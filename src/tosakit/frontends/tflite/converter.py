@@ -10,7 +10,7 @@ from tosakit.builder import Builder
 from tosakit.errors import FormatError, InputError, RuleError, Unsupported, printable
 from tosakit.frontends.tflite.model import Operator, Subgraph, TensorInfo
 from tosakit.frontends.tflite.rules import RULES, Op
-from tosakit.graph import Graph, Names, Node, Value
+from tosakit.graph import Graph, Names, Value
 from tosakit.layers.tensor import Tensor, affordable, held_as
 from tosakit.numerics.dtypes import I64, Shape
 from tosakit.target import LEVEL_8K, Version
@@ -24,7 +24,8 @@ _MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeEr
 
 class Converter:
     def __init__(self, subgraphs: list[Subgraph]) -> None:
-        self.subgraphs, self.builder = subgraphs, Builder()
+        needs_draft = any(info.type == "int64" for info in subgraphs[0].outputs)
+        self.subgraphs, self.builder = subgraphs, Builder(Version(1, 1, 0, True) if needs_draft else Version(1, 0))
         self.names: dict[Value, str] = {}
         self.problems: dict[str, list[str]] = {}  # operator and reason, to the places
         self.variables: dict[object, layers.Variable] = {}
@@ -56,8 +57,8 @@ class Converter:
             except (Unsupported, RuleError, InputError) as error:
                 self._problem("an output", error)
         if self.problems:
-            lines = [f"{what} (at {_few(places)})" for what, places in self.problems.items()]
-            raise Unsupported("\n  ".join(map(printable, ["the TFLite model cannot be converted:", *lines])))
+            items = [f"[{i}] {what} (at {_few(places)})." for i, (what, places) in enumerate(self.problems.items(), 1)]
+            raise Unsupported(printable(" ".join(["the TFLite model cannot be converted.", *items])))
         graph = builder.build()
         for moved in layers.simplify(graph, self.guards):
             self.names.pop(moved, None)
@@ -70,26 +71,11 @@ class Converter:
         builder = self.builder
         if not isinstance(result, Tensor):
             raise Unsupported(f"it is {info.type}")
-        if info.type == "int64" and (wide := self._as_int64(result)):
-            builder.graph.version = Version(1, 1, 0, True)
-            return builder.output(wide)
-        if result.unsigned and not result.is_constant and self.names.get(result.value(builder)) == info.name:
-            del self.names[result.value(builder)]
+        if not result.is_constant and self.names.get(result.value(builder)) == info.name:
+            del self.names[result.value(builder)]  # the name is the output's, which may be a conversion of this
+        if info.type == "int64" and result.dtype is not I64:
+            return builder.output(builder.cast(result.value(builder), I64))
         return layers.output(builder, result)
-
-    def _as_int64(self, x: Tensor) -> Value | None:
-        """TOSA 1.1 can give int64 only as a constant or from ARGMAX."""
-        block = self.builder.block
-        value = Value(f"int64 output {len(block.outputs)}", I64, x.shape)
-        if x.is_constant:
-            value.data, node = x.data.astype(np.int64).tobytes(), Node("CONST", [], [])
-        else:
-            node = next((node for node in block.nodes if x.value(self.builder).name in node.outputs), Node("", [], []))
-        if node.op != "ARGMAX" and not x.is_constant:
-            return None
-        block.values.append(value)
-        block.nodes.append(Node(node.op, list(node.inputs), [value.name], dict(node.attributes), node.location))
-        return value
 
     def call(self, index: int, inputs: Sequence[Any]) -> list[Any]:
         """Converts a subgraph into the builder's current block."""
@@ -130,7 +116,7 @@ class Converter:
 
     def _apply(self, operator: Operator, known: dict[TensorInfo, Any]) -> None:
         if (rule := RULES.get(operator.name)) is None:
-            raise Unsupported("it has no TOSA form here")
+            raise Unsupported("tosakit has no lowering for it")
         typed = operator.inputs[rule.typed] if rule.types and operator.inputs else None
         if typed and typed.type not in rule.types:
             raise Unsupported(f"it cannot take {typed.type}, only {', '.join(rule.types)}")

@@ -179,3 +179,9 @@ def test_a_real_model_with_a_dynamic_batch(models, arm):
     (theirs,), status, _ = arm.run(tosakit.serialize(static), [batch])
     assert status == 0
     assert_same_bits(theirs, found)
+
+
+def test_convert_settles_dynamic_dimensions_behind_static_inputs(command):
+    tosakit.save(single("ABS", version=V1_1, output=(-1, -1)), "m.tosa")
+    assert command("convert", "m.tosa", "s.tosa", "--shape", "2x3").status == 0
+    assert value_named(tosakit.load("s.tosa"), "output").shape == (2, 3)

@@ -16,15 +16,14 @@ _OPEN_SIZES = {"RESHAPE": 1, "RESHAPE_BLOCK_SCALED": -1, "SLICE": 2}  # the oper
 
 
 def with_family(graph: Graph) -> Graph:
-    """Give a graph its `family`, if an input has a dynamic dimension."""
-    inputs = set(graph.main.inputs)
-    signatures = {value.name: value.shape for value in graph.main.values if value.name in inputs}
-    if not graph.family and any(-1 in shape for shape in signatures.values()):
-        graph.family = Family({name: signatures.get(name, ()) for name in graph.main.inputs}, partial(static, graph))
+    """Give a graph its `family`, if it has a dynamic dimension."""
+    if not graph.family and [value for value in graph.main.values if -1 in value.shape]:
+        shapes = {value.name: value.shape for value in graph.main.values}
+        graph.family = Family({name: shapes.get(name, ()) for name in graph.main.inputs}, partial(_static, graph))
     return graph
 
 
-def static(graph: Graph, shapes: dict[str, Shape]) -> Graph:
+def _static(graph: Graph, shapes: dict[str, Shape]) -> Graph:
     """The graph for these shapes of inputs, with every dimension worked out and every shape a constant."""
     values = [
         replace(value, shape=shapes[value.name]) if value.name in shapes else value for value in graph.main.values

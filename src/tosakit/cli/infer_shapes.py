@@ -14,7 +14,6 @@ def _is_shape(dims: object) -> bool:
 
 
 def _resolve(request: Path) -> int:
-    from tosakit.dynamic import static
     from tosakit.formats.files import parse_json, read_bytes, reading
     from tosakit.graph import specialize
     from tosakit.graph_files import load, save
@@ -29,7 +28,7 @@ def _resolve(request: Path) -> int:
     graph = load(path)
     # ExecuTorch also lists the inputs that the graph does not use.
     bound = specialize(graph, {name: dims for name, dims in shapes.items() if name in graph.main.inputs})
-    save(bound if graph.family else static(graph, {}), path.with_name(f"resolved_{path.name}"))
+    save(bound, path.with_name(f"resolved_{path.name}"))
     return 0
 
 

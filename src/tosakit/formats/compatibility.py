@@ -12,7 +12,8 @@ _PARTS = "_major", "_minor", "_micro"
 
 def require_readable(document: Document) -> None:
     """A newer file may hold fields that change its meaning, which a reader would skip without notice."""
-    stamp = document.get("compatibility", {})
+    if not (stamp := document.get("compatibility")):
+        return
     needed = tuple(stamp.get("min_reader_version", {}).get(part, -1) for part in _PARTS)
     unknown = stamp.get("features", 0) & ~(_MXFP | _CAST_INPUT_UNSIGNED | 1)
     if needed <= _NEWEST_KNOWN and not unknown:

@@ -17,6 +17,7 @@ from tosakit.formats import flatbuffer, schema, wire
 from tosakit.numerics import floats
 from tosakit.numerics.dtypes import FP4E2M1, FP6E2M3, FP6E3M2, FP8UE8M0, MXINT8
 from tosakit.numerics.packing import pack, unpack
+from tosakit.ops import OPERATORS
 from tosakit.runtime import dots
 
 MX = "bs32_fp8ue8m0_fp4e2m1"
@@ -217,6 +218,14 @@ def test_compiled_dot_products_give_the_same_bits(op, precise, monkeypatch):
         engines = (tosakit.Interpreter(graph, precise=precise, engine=engine) for engine in ("compiled", "numpy"))
         assert_same_bits(*(model.run(inputs) for model in engines))
     assert used
+
+
+@pytest.mark.parametrize("op", ["CONV2D", "MATMUL_T"])
+def test_every_mix_of_plain_types_compiles_to_the_same_bits(op):
+    for row in OPERATORS[op].types:
+        if row.since > (1, 0) and not any(dtype.element for dtype in row.types):
+            graph, inputs = random_case(op, row, seeded(op, row.types), risk=0)
+            assert_same_bits(*(tosakit.Interpreter(graph, engine=name).run(inputs) for name in ("compiled", "numpy")))
 
 
 def restamped(graph, **stamp):

@@ -62,15 +62,16 @@ def check_window_operand(check: Check, name: str, values: Shape) -> None:
         )
 
 
-def _inexact_in(acc: DType, dtype: DType) -> bool:
+def needs_cast(acc: DType, dtype: DType) -> bool:
+    """Whether an operand has values that the accumulator's type lacks. Kernels cannot cast weights."""
     return acc.is_float and (bool(dtype.element) or dtype.fraction > acc.fraction)
 
 
 def mixed_dot(arith: Arithmetic, x: Values, dtype: DType, weights: Weights, window: Window, acc: DType) -> Values:
     """A dot product whose operands are first cast to the accumulator's type. `dtype` is that of `x`."""
-    if _inexact_in(acc, dtype):
+    if needs_cast(acc, dtype):
         x = arith.round(x, acc)
-    if _inexact_in(acc, weights.dtype):
+    if needs_cast(acc, weights.dtype):
         wide = arith.round(arith.read(weights.stored, weights.dtype), acc)
         weights = Weights(arith.write(wide, FP32), FP32, 0)
     return arith.dot(x, weights, window, acc)
@@ -145,6 +146,7 @@ class Convolution(Operator):
 
     def infer(self, check: Check) -> Shape:
         check_bias(check, self.bias.size, self.channels)
+        self.traceable &= not needs_cast(self.column("Acc"), self.weight.dtype)
         self.window = self.place_window(check)
         return self.input.shape[0], *self.window.outputs, self.channels
 

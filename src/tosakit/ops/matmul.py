@@ -13,7 +13,7 @@ from tosakit.numerics.window import Axis, Window
 from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
-from tosakit.ops.convolution import mixed_dot
+from tosakit.ops.convolution import mixed_dot, needs_cast
 from tosakit.ops.fields import Input, Operand, Output, ZeroPoint
 from tosakit.ops.rows import BLOCKS, FLOATS, FP8S, Row, row
 from tosakit.target import V1_0, V1_1
@@ -68,6 +68,7 @@ class MatMul(Operator, name="MATMUL"):
         pairs = list(itertools.zip_longest(a[-3::-1], b[-3::-1], fillvalue=1))[::-1]
         clash = any(1 not in pair and pair[0] != pair[1] for pair in pairs)
         check.stop_if(clash, "broadcast-shape", "the batches of {} and {} do not broadcast", list(a), list(b))
+        self.traceable &= not needs_cast(self.output.dtype, self.b.dtype)
         batch = tuple(map(max, pairs))
         # Kernels take one batch dimension, or several where all share one matrix `b`.
         self.direct = a[:-2] == batch != () and (self.b.size == b[-1] * b[-2] or (len(batch) == 1))

@@ -55,8 +55,10 @@ class Interpreter:
         self.graph = load(graph)
         self.program = analyse(self.graph, level_named(level))
         raise_for(self.program.findings)
-        if self.program.open and not with_family(self.graph).family:
-            require_static(self.program)
+        if self.program.open:
+            with_family(self.graph)
+            if not any(-1 in value.shape for value in self.program.main.inputs):
+                require_static(self.program)
         self.inputs = self.program.main.inputs
         self.outputs = self.program.main.outputs
         self.level, self.precise, self.engine, self.target = level, precise, engine, target
@@ -165,8 +167,6 @@ class Interpreter:
             self._members = dict(list(self._members.items())[-_MOST_SHAPES:]) | {shapes: member}
             member._variables = dict(self._variables)
         return member
-
-    _member = for_inputs
 
     def named(self, names: Iterable[str]) -> dict[str, Value]:
         names = [names] if isinstance(names, str) else list(names)

@@ -6,6 +6,7 @@ TOSAKIT_ARM=<environment with tosa-tools> python -m benchmarks.tflite --converte
 import argparse
 import compileall
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -20,12 +21,16 @@ from tools.arm_model import arm_environment, arm_path
 
 
 def seconds(commands, folder, environment):
-    """None if a command fails."""
-    start = time.perf_counter()
+    """Elapsed and CPU seconds; NaN if a command fails. CPU time depends less on what else the machine is doing."""
+
+    def clocks():
+        return np.array([time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])])
+
+    start = clocks()
     for command in commands:
         if subprocess.run(command, cwd=folder, env=environment, capture_output=True).returncode:
-            return None
-    return time.perf_counter() - start
+            return np.full(2, np.nan)
+    return clocks() - start
 
 
 def arm_chain(converter, tools, unsigned):
@@ -55,7 +60,11 @@ def main():
         parser.error("set TOSAKIT_ARM, and TOSAKIT_MODELS or --models")
     compileall.compile_dir(Path(tosakit.__file__).parent, quiet=1)  # as an installed package is
 
-    print("| Model | tosakit, s | Arm's chain, s | Ratio |\n|---|---|---|---|")
+    print(
+        "| Model | tosakit, s | Arm's chain, s | Ratio | tosakit, CPU s | Arm's chain, CPU s | Ratio |\n"
+        + "|---" * 7
+        + "|"
+    )
     for model in sorted(arguments.models.glob("*/*/model.tflite"), key=lambda path: path.parent.name):
         if arguments.names and not any(name in model.parent.name for name in arguments.names):
             continue
@@ -69,10 +78,10 @@ def main():
                 (seconds(ours, folder, os.environ), seconds(theirs, folder, arm_path(arm)))
                 for _ in range(arguments.repeats)
             ]
-        mine, other = (None if None in times else min(times) for times in zip(*rounds))
-        cells = [f"{time:.2f}" if time else "fails" for time in (mine, other)]
-        ratio = f"{other / mine:.1f}" if mine and other else ""
-        print(f"| {model.parent.name.removeprefix('tfl_')} | {' | '.join(cells)} | {ratio} |", flush=True)
+        cells = [model.parent.name.removeprefix("tfl_")]
+        for mine, other in np.min(rounds, 0).T:
+            cells += [f"{mine:.2f}", f"{other:.2f}", f"{other / mine:.1f}".replace("nan", "")]
+        print(f"| {' | '.join(cells)} |".replace("| nan", "| fails"), flush=True)
 
 
 if __name__ == "__main__":

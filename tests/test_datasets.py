@@ -145,5 +145,5 @@ def test_arms_model_runs_the_scale_cases(arm):
         x = inputs["input"]
         (result,), status, _ = arm.run(tosakit.serialize(graph), [x.view("i1") if x.dtype == np.uint8 else x])
         assert status == 0, case
-        if case.dtype != "fp16" or case.interpolation == "nearest":  # Arm rounds each fp16 product
+        if case.dtype != "fp16" or case.interpolation == "nearest":  # there the specification leaves the last bits open
             assert_scaled(case, x, result.view(x.dtype))

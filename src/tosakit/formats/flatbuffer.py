@@ -121,7 +121,7 @@ class _Reader:
                 layouts[vtable] = _layout(table, data[vtable + 4 : end])
             unpack, fields = layouts[vtable]
             document: Document = {}
-            union = None
+            unions: tuple[tuple[str, int, Any], ...] = ()
             for (name, offset, how, detail), word in zip(fields, unpack(data, at)):
                 if how <= _NAMED:
                     document[name] = detail[word] if how and 0 <= word < len(detail) else word
@@ -131,7 +131,7 @@ class _Reader:
                     document[name] = known(target) or self.string(target)
                     continue
                 if how == _UNION:
-                    union = name, target, detail
+                    unions += ((name, target, detail),)
                     continue
                 if target & 3:
                     raise ValueError("an offset is misaligned")
@@ -157,8 +157,7 @@ class _Reader:
                     for place in range(start, start + size, 4):
                         place += words[place >> 2]
                         items.append(known(place) or self.string(place))
-            if union:  # its type may lie after it
-                name, target, members = union
+            for name, target, members in unions:  # their types may lie after them
                 if (member := members.get(document.get(name + "_type"))) is not None:
                     document[name] = self.tables((target,), member)[0] if member else {}
             documents.append(document)

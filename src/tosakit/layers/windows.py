@@ -9,7 +9,7 @@ from tosakit.errors import InputError
 from tosakit.layers.dot_products import emit_convolution
 from tosakit.layers.movement import Ints, Pairs, crop, in_layout, pad
 from tosakit.layers.scaling import Activation, activate, centred, requantize
-from tosakit.layers.tensor import Quant, Tensor, emit, held, one_of, select, truncated_quotient
+from tosakit.layers.tensor import Quant, Tensor, affordable, emit, held, one_of, select, truncated_quotient
 from tosakit.numerics.dtypes import FP32, I8, I16, I32
 
 Padding = str | Pairs
@@ -92,6 +92,8 @@ def avg_pool2d(
 
 
 def _divided_sums(x: Tensor, kernel: Ints, stride: Ints, pads: Ints) -> Tensor:
+    affordable(max(math.prod(kernel) * x.shape[3], math.prod(x.shape[1:3])))
+
     def sums(x: Tensor) -> Tensor:
         ones = held(np.ones((*kernel, x.shape[3], 1), np.int8), I8)
         return centred(emit_convolution("DEPTHWISE_CONV2D", x, ones, None, pad=pads, stride=stride, dilation=[1, 1]))

@@ -133,19 +133,11 @@ def read(data: bytes) -> list[Subgraph]:
     model = flatbuffer.read(data, schema.MODEL)
     if model.get("version") != 3:
         raise Unsupported(f"the TFLite file has schema version {model.get('version', 0)}; tosakit reads version 3")
-    if levels := _sparse_levels(model):
-        for level, more in zip(levels, _sparse_levels(flatbuffer.read(data, schema.SPARSE_INDICES))):
-            level.update(more)
     names = list(map(_operator_name, model.get("codes", [])))
     buffers = [_contents(buffer, data) for buffer in model.get("buffers") or [{}]]
     subgraphs = [_subgraph(fields, names, buffers) for fields in model.get("subgraphs", [])]
     _item(subgraphs, 0, "subgraph")
     return subgraphs
-
-
-def _sparse_levels(model: Document) -> list[Document]:
-    tensors = (tensor for subgraph in model.get("subgraphs", []) for tensor in subgraph.get("tensors", []))
-    return [level for tensor in tensors if "sparsity" in tensor for level in tensor["sparsity"].get("levels", [])]
 
 
 def _operator_name(code: Document) -> str:

@@ -123,12 +123,3 @@ MODEL: Table = {
     "description": _UNREAD,
     "buffers": Vector({"data": bytes, "offset": Scalar("Q"), "size": Scalar("Q")}),
 }
-
-
-def _only(slot: int, name: str, kind: Type) -> Table:
-    return {**dict.fromkeys(map(str, range(slot)), _UNREAD), name: kind}
-
-
-# The reader takes one union from each table, so the second of a sparse level needs a pass of its own.
-_LEVELS = _only(2, "levels", Vector(_only(4, "indices", _NUMBERS)))
-SPARSE_INDICES = _only(2, "subgraphs", Vector({"tensors": Vector(_only(6, "sparsity", _LEVELS))}))

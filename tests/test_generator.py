@@ -296,7 +296,7 @@ def test_the_scale_suite(command):
 def test_arms_tools_pass_a_sample_and_fail_only_as_listed(arm_env, precommit, tmp_path):
     known = ExpectedFailures.read(arm_runner.KNOWN)
     names = [name for name, _ in find_tests([precommit]) if "limit-kernel" not in name]
-    listed = [name for name in names if known.names(name)]
+    listed = [name for name in names if known.covers(name)]
     for name in {*Dice(0).sample(names, 120), *listed}:
         shutil.copytree(precommit / name, tmp_path / name)
     failed = arm_runner.failures(arm_env, tmp_path, 1)

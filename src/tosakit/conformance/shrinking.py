@@ -195,16 +195,12 @@ def _plainer_parameters(form: Form, shape_fields: dict[str, str]) -> Iterator[Fo
 def _kind(fault: str) -> str:
     """A wrong result must not shrink to a crash, nor one crash to another."""
     first = fault.partition("\n")[0]
-    return (
-        first
-        if first.startswith(("it was", "it exited", "it ran", "it raised", "it printed"))
-        else first[:8] * first.startswith("it wrote")
-    )
+    return "wrong" if "compliant" in first else first if first.startswith(("it was", "it exited")) else first[:6]
 
 
 def _size(form: Form) -> str:
-    count = len(form.nodes)
-    return f"{count} operator{'s' * (count != 1)} and {sum(array.size for array in form.data.values())} elements"
+    counts = {"operator": len(form.nodes), "element": sum(array.size for array in form.data.values())}
+    return " and ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
 
 
 def shrink(case: Case, folder: Path, fault_of: Callable[[Case], str], fault: str) -> str:

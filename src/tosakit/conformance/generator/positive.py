@@ -75,7 +75,8 @@ def _on_data(variant: Variant, options: Options) -> Iterator[Recipe]:
     for number in SETS if is_dot else ():
         for take in options.takes(1, 3):
             yield recipe(f"set{number}{take}", data=f"set{number}", elements=_LARGE[0] if take else 2000)
-    for elements in _LARGE if options.nightly else ():
+    sizes = _LARGE[:1] if "FFT" in definition.name else _LARGE  # a plain transform takes the square of its size
+    for elements in sizes if options.nightly else ():
         yield recipe(f"large{elements}", elements=elements)
 
 

@@ -19,13 +19,18 @@ from tosakit.ops.control import _room_for_block
 from tosakit.target import LEVEL_8K, PROFILES, Version
 
 
+def _row_unit(dtype: DType) -> int:
+    """Rows hold whole blocks, and Arm's .npy files of fp4 and fp6 hold only rows of whole bytes."""
+    return BLOCK if dtype.element else 4 if dtype.is_float and dtype.bits < 8 else 1
+
+
 class Program(Builder):
     """A builder that draws the data of its inputs and constants. Whatever is built with it must be exact."""
 
     def __init__(self, version: Version, dtype: DType, dice: Dice) -> None:
         super().__init__(version)
         self.dtype, self.dice = dtype, dice
-        self.shape: Shape = (dice.randint(2, 4), dice.randint(3, 9) * (BLOCK if dtype.element else 1))
+        self.shape: Shape = (dice.randint(2, 4), dice.randint(3, 9) * _row_unit(dtype))
         self.inputs: dict[str, Array] = {}
 
     def data(self, shape: Shape | None = None) -> Array:
@@ -207,8 +212,9 @@ def _scripts(operator: str, dtype: DType, options: Options) -> Iterator[tuple[st
     """Each with its name, and the level that it needs."""
     scripts: dict[str, Script] = {}
     if operator == "CONST":
-        scripts = {"rank0": partial(constant, shape=()), "rank6": partial(constant, shape=(2, 1, 3, 1, 1, 3))}
-        scripts |= {"odd": partial(constant, shape=(3, 5)), "edges": partial(constant, kind="edges")}
+        shapes = {"rank6": (2, 1, 3, 1, 1, 4)} | ({"rank0": (), "odd": (3, 5)} if _row_unit(dtype) == 1 else {})
+        scripts = {name: partial(constant, shape=shape) for name, shape in shapes.items()}
+        scripts["edges"] = partial(constant, kind="edges")
         scripts |= {"sweep": partial(constant, kind="sweep")} if dtype.bits <= 16 else {}
     elif operator == "CONST_SHAPE":
         scripts = {f"rank{rank}": partial(shape_constant, rank=rank) for rank in (0, 1, LEVEL_8K.max_rank)}

@@ -24,12 +24,13 @@ OURS = sys.executable, "-m", "tosakit"
 def measured(name: str, command: Callable[[Path], tuple[object, ...]], env: dict[str, str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         suite = Path(scratch, "suite")
+        before = sum(os.times()[2:4])
         seconds, megabytes = timed(*command(suite), env=env)
+        cpu = sum(os.times()[2:4]) - before
         count = sum(1 for _ in find_tests([suite]))
         size = sum(path.stat().st_size for path in suite.rglob("*") if path.suffix in (".npy", ".tosa")) / count / 1e3
-        print(
-            f"| {name} | {count} | {size:.0f} | {seconds:.1f} | {count / seconds:.0f} | {megabytes:.0f} |", flush=True
-        )
+        cells = name, count, f"{size:.0f}", f"{seconds:.1f}", f"{cpu:.1f}", f"{count / cpu:.0f}", f"{megabytes:.0f}"
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def main() -> None:
@@ -57,7 +58,7 @@ def main() -> None:
         return arm / "bin" / "tosa_verif_conformance_generator", *options, *places, *some
 
     os.sched_setaffinity(0, {max(cores)})
-    print("| Suite | Tests | Mean kB | Seconds | Tests a second | Peak MB |\n|---|--:|--:|--:|--:|--:|")
+    print("| Suite | Tests | Mean kB | Seconds | CPU s | Tests a CPU s | Peak MB |\n|---|--:|--:|--:|--:|--:|--:|")
     measured("Arm's", theirs, arm_path(arm))
     large = "--tier", "nightly", "--name", "_large"
     for name, options in {

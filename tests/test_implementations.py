@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -117,6 +118,7 @@ def test_functions_by_name_and_by_entry_point(command, monkeypatch):
         (["--sut", COMMAND, "--shrink", "s/small"], "among the tests"),
         (["--shrink", "small"], "needs --sut"),
         (["--expected-failures", "nowhere"], "cannot read nowhere"),
+        (["--scheduler", "nonsense://"], "dask" if not find_spec("distributed") else "cannot reach a scheduler"),
         (["--timeout", "0"], "above 0"),
         (["--html", "s"], "it is a folder"),
     ],
@@ -147,6 +149,9 @@ def test_rerunning_only_the_failures(command, monkeypatch):
     assert "2 passed in" in command(*run, "--rerun-failures").out
     assert command(*run, "--rerun-failures")[:2] == (0, "the earlier run has no failures\n")
     assert calls() == {"copy": 1, "wrong": 3, "silent": 3} and not list(Path("tosakit-results/logs").iterdir())
+    record = Path("tosakit-results/results.jsonl").read_text()
+    command(*run, "--name", "copy")
+    assert Path("tosakit-results/previous.jsonl").read_text() == record
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

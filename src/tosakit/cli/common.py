@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tosakit.conformance.input_data import read_inputs, without_lazy_constants
+from tosakit.conformance.input_data import read_inputs
 from tosakit.errors import Finding, InputError, listing, printable
 from tosakit.formats.tensor_files import read_tensor, read_tensors
 from tosakit.formats.testdir import Description, is_test
@@ -25,8 +25,6 @@ class Model:
         self.test = Description.read(path) if is_test(path) else None
         self.sources = [self.test.graph_path, self.test.folder / "desc.json"] if self.test else [path]
         self.graph = load(self.sources[0])
-        if self.test:
-            without_lazy_constants(self.graph)
         if arguments.shape:
             names = self.graph.main.inputs
             self.graph = specialize(self.graph, {name or "".join(names[:1]): dims for name, dims in arguments.shape})

@@ -1,6 +1,7 @@
 """A pool of the workers of a dask.distributed cluster."""
 
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 
@@ -17,7 +18,9 @@ def on_cluster(work: Callable[[T], R], items: Iterable[T], address: str, if_fata
         distributed = import_module("distributed")
     except ImportError:
         raise Unsupported("--scheduler needs dask.distributed: pip install 'tosakit[dask]'") from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what goes wrong is reported here, without tracebacks
     try:
+        distributed.comm.resolve_address(address)  # a client with a bad one is slow to close
         client = distributed.Client(address, timeout=_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"cannot reach a scheduler at {address}: {error}") from None
@@ -39,6 +42,6 @@ def on_cluster(work: Callable[[T], R], items: Iterable[T], address: str, if_fata
             except distributed.KilledWorker:
                 result = if_fatal(item)
             except Exception as error:
-                raise Unsupported(f"the cluster at {address} failed: {error!r}") from None
+                raise Unsupported(f"the cluster at {address} failed ({error!r}); --resume goes on from here") from None
             future.release()
             yield result

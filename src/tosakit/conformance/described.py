@@ -15,8 +15,9 @@ from tosakit.conformance.dot_data import SETS, dot_data
 from tosakit.conformance.legal_data import float_terms, mend
 from tosakit.errors import FormatError, InputError, Unsupported
 from tosakit.graph import Graph
+from tosakit.numerics import blocks
 from tosakit.numerics.conversion import widen
-from tosakit.numerics.dtypes import Array, DType, Shape, dtype_named
+from tosakit.numerics.dtypes import BLOCK, BLOCK_SCALED, FP8UE8M0, FP32, Array, DType, Shape, dtype_named
 from tosakit.runtime.inputs import accept
 from tosakit.target import LEVEL_8K, LEVEL_NONE
 
@@ -39,6 +40,8 @@ class Entry(NamedTuple):
 
 def _pseudo_random(entry: Entry) -> Array:
     dtype, rng = entry.dtype, entry.rng
+    if dtype.element:
+        return values.stored(_pseudo_random(entry._replace(dtype=FP32)), dtype)
     low, high = values.span(dtype)
     if "range" in entry.info:
         low, high = (float(end) if dtype.is_float or "." in str(end) else int(end) for end in entry.info["range"])
@@ -52,12 +55,21 @@ def _pseudo_random(entry: Entry) -> Array:
         return values.stored(np.copysign(high**powers, signs), dtype)
     if entry.unsigned:
         return values.stored(rng.integers(low, high, entry.shape, endpoint=True), dtype)
-    data = values.uniform(rng, dtype, entry.shape, low, high)
+    data = values.uniform(rng, dtype, entry.shape, max(low, 0) if dtype is FP8UE8M0 else low, high)
     return values.stored(np.rint(widen(data, dtype)), dtype) if entry.info.get("round") else data
 
 
 def _dot_product(entry: Entry) -> Array:
     info = entry.info
+    if entry.op.endswith("BLOCK_SCALED") and not entry.dtype.element:  # elements and scales are operands in turn
+        if entry.position == 4:
+            return _dot_product(entry._replace(op="", position=2))
+        position, is_scale = divmod(entry.position, 2)
+        element = dtype_named(info["other_data_type"]) if is_scale else entry.dtype
+        shape = (*entry.shape[:-1], entry.shape[-1] * BLOCK) if is_scale else entry.shape
+        plain = {key: value for key, value in info.items() if key != "other_data_type"}
+        whole = entry._replace(dtype=BLOCK_SCALED[element], shape=shape, position=position, info=plain)
+        return blocks.split(_dot_product(whole))[is_scale]
     if info["s"] not in SETS or info["ks"] < 1 or not entry.dtype.is_float or entry.position > 2:
         raise ValueError(f"there is no set {info['s']} for operand {entry.position} with {info['ks']} terms")
     other = dtype_named(info["other_data_type"]) if "other_data_type" in info else None
@@ -121,12 +133,15 @@ def described(fields: Any) -> Array:
             raise ValueError(f"the shape is {list(shape)}")
         if math.prod(shape) >> LEVEL_8K.max_log2_size:
             raise Unsupported(f"the shape {list(shape)} has 2^{LEVEL_8K.max_log2_size} elements or more")
-        name = fields["data_type"]
+        name = fields.get("block_scaled_type", fields["data_type"])
         entry = Entry(
             dtype_named(name.removeprefix("U")), shape, fields["op"], int(fields["input_pos"]),
             bool(fields.get("unsigned_data")) or name.startswith("U"), fields.get(f"{generator.lower()}_info", {}),
         )  # fmt: skip
         with np.errstate(all="ignore"):
+            if entry.dtype.element and generator in ("SPECIAL", "FULL_RANGE"):
+                elements = _GENERATORS[generator](entry._replace(dtype=entry.dtype.element))
+                return values.in_blocks(entry.rng, elements, 4)
             return np.asarray(_GENERATORS[generator](entry))
     except KeyError as error:
         raise FormatError(f"it lacks {error}") from None
@@ -155,8 +170,9 @@ def suited(graph: Graph, inputs: dict[str, Array], names: list[str]) -> dict[str
     if not data.keys() >= set(op.operands):
         return {}
     rng, free = np.random.default_rng(0), [value for value in op.operands if value.name in names]
+    sums = not op.elementwise and not op.accuracy.exact and not op.name.startswith("CAST")
     for value in free:
-        if value.dtype.is_float and not op.elementwise and not op.accuracy.exact:
+        if value.dtype.is_float and sums and value.dtype is not FP8UE8M0:
             data[value] = float_terms(rng, op, value, special=value is op.operands[0])
     mend(op, data, rng, [value for value in op.operands if value not in free])
     return {value.name: data[value] for value in free}

@@ -50,7 +50,7 @@ def _exp(x: Array) -> Array:
 def _bound(source: DType, target: DType) -> float:
     """The largest value of `source` whose square fits `target`."""
     limit = math.sqrt(target.normal_max)
-    if source.bits > 16 or source.element:
+    if source.bits > 16:
         nearest = np.float32(limit)
         return float(nearest if float(nearest) <= limit else np.nextafter(nearest, np.float32(0)))
     values = widen(sweep(source), source)
@@ -84,7 +84,8 @@ def dot_data(
         position, start = 0, position * count
     if position == 2 and number != 1:
         return stored(np.zeros(shape), dtype)
-    bound = np.float32(min(_bound(kind, out_type) for kind in (dtype, other_type or dtype)))
+    kinds = dtype, other_type or dtype  # block scales reach as far as the output does
+    bound = np.float32(min(_bound(out_type if kind.element else kind, out_type) for kind in kinds))
 
     def single(stream: int) -> Array:
         return _stream(3 * number + stream, start, count).reshape(shape)

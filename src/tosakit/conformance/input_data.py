@@ -4,17 +4,8 @@ from collections.abc import Mapping
 
 from tosakit.formats.files import reading
 from tosakit.formats.testdir import Description
-from tosakit.graph import Graph
 from tosakit.graph_files import load
 from tosakit.numerics.dtypes import Array
-
-
-def without_lazy_constants(graph: Graph) -> Graph:
-    """Arm's lazy mode makes each constant an input, but leaves its CONST in the graph, empty."""
-    block = graph.main
-    lazy = {value.name for value in block.values if not value.data}.intersection(block.inputs)
-    block.nodes = [node for node in block.nodes if node.op != "CONST" or lazy.isdisjoint(node.outputs)]
-    return graph
 
 
 def read_inputs(test: Description, given: Mapping[str, Array] | None = None) -> dict[str, Array]:
@@ -35,5 +26,5 @@ def read_inputs(test: Description, given: Mapping[str, Array] | None = None) -> 
             with reading(f"the description of {name!r} in {test.folder / 'desc.json'}"):
                 inputs[name] = described.described(entry)
         if edges := [name for name, entry in entries.items() if described.is_edges(entry)]:
-            inputs |= described.suited(without_lazy_constants(load(test.graph_path)), inputs, edges)
+            inputs |= described.suited(load(test.graph_path), inputs, edges)
     return inputs

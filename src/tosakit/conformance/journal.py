@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import quote
@@ -21,7 +22,8 @@ class Journal:
 
     def begin(self) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
-        self.path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):  # a forgotten --resume must not cost days of results
+            self.path.replace(self.path.with_name("previous.jsonl"))
         self.path.write_text(json.dumps({"options": self.options}) + "\n")
 
     def earlier(self, same_options: bool) -> dict[str, Result]:

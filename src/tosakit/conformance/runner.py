@@ -11,7 +11,6 @@ import numpy as np
 
 from tosakit.conformance.cases import Case, Selection
 from tosakit.conformance.expectations import ExpectedFailures
-from tosakit.conformance.input_data import without_lazy_constants
 from tosakit.conformance.pool import Pool, in_processes
 from tosakit.errors import RuleError, Status, TosaError
 from tosakit.graph import Value
@@ -58,19 +57,11 @@ class Result(NamedTuple):
         return self
 
 
-def _open(path: Path, level: str, threads: int | None) -> Case:
-    case = Case(path, level, threads)
-    if case.description.field("meta", "data_gen"):
-        with suppress(TosaError):  # it is raised again where the graph is needed
-            without_lazy_constants(case.graph)
-    return case
-
-
 def run_test(settings: Settings, test: tuple[str, Path]) -> Result:
     (name, path), start = test, time.perf_counter()
     result = Result(name, "unknown", "broken")
     try:
-        case = _open(path, settings.level, settings.threads)
+        case = Case(path, settings.level, settings.threads)
         if not _suits_level(case) or not settings.selection.takes(case):
             return Result(name, "", "skipped")
         result = result._replace(operator=case.operator, dtype=_type_under_test(case))
@@ -143,7 +134,7 @@ def _flushed(case: Case) -> Case | None:
         changed |= bool(tiny.any())
         return np.where(tiny, bits & 1 << value.dtype.bits - 1, bits).view(stored.dtype)
 
-    twin = _open(case.description.folder, case.level, case.threads)
+    twin = Case(case.description.folder, case.level, case.threads)
     twin.inputs = dict(case.inputs)
     for value in twin.graph.main.values:
         if value.name in twin.inputs:

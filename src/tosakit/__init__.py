@@ -48,7 +48,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("arm", "datasets", "layers"):
+    if name in ("arm", "datasets", "layers", "limits"):
         return import_module(f"tosakit.{name}")
     for module, names in _HOMES.items():
         if name in names:

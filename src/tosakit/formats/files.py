@@ -4,10 +4,12 @@ import contextlib
 import json
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tosakit import limits
 from tosakit.errors import FormatError, InputError, TosaError
 from tosakit.graph import Names
 from tosakit.numerics.packing import Bytes
@@ -17,7 +19,12 @@ PathLike = str | os.PathLike[str]
 
 def read_bytes(path: PathLike) -> bytes:
     try:
-        data = Path(path).read_bytes()
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISCHR(status.st_mode):  # such as /dev/zero, which never ends
+                raise FormatError(f"cannot read {path}: it is a device")
+            limits.enforce("file_bytes", status.st_size, f"the size of {path}")
+            data = file.read()
     except (OSError, ValueError) as error:
         raise FormatError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if not data:

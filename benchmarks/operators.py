@@ -2,7 +2,7 @@
 
     TOSAKIT_ARM=<environment with tosa-tools> python -m benchmarks.operators [--elements N] [OPERATOR...]
 
-Up to 1,000 elements it times `tosakit.run(bytes)`, and beyond that `Interpreter.run`.
+Up to 1,000 elements it times `tosakit.run(bytes)`, which remembers the bytes, and beyond that `Interpreter.run`.
 """
 
 import argparse
@@ -93,6 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("operators", nargs="*")
     parser.add_argument("--elements", type=int, default=500_000)
+    parser.add_argument("--unseen", action="store_true", help="load and check the graph in every run")
     arguments = parser.parse_args()
     arm = ArmModel(arm_environment() or parser.error("set TOSAKIT_ARM to a Python environment that has tosa-tools"))
     rng, tiny, ratios = np.random.default_rng(), arguments.elements <= 1000, {}
@@ -108,6 +109,7 @@ def main() -> None:
             theirs = min([theirs] + [arm.run(binary, inputs)[2] for _ in range(10 if tiny else 2 * (theirs < 0.1))])
             time.sleep(0.02)  # Arm's threads spin for a while after a run
             run = partial(tosakit.run, binary) if tiny else tosakit.Interpreter(binary).run
+            run = partial(lambda binary, x: tosakit.Interpreter(binary).run(x), binary) if arguments.unseen else run
             ours = median_seconds(partial(run, inputs), 0.005 if tiny else 0.1)
             ratios[label] = theirs / ours
             shape = list(graph.main.values[0].shape)

@@ -33,7 +33,7 @@ SETTINGS = [{"target": target, "threads": threads} for threads in (2, 1) for tar
 # These have no kernel: they are views, or NumPy runs them inside a plan.
 WITHOUT_KERNELS = {
     "CONST", "CONST_SHAPE", "IDENTITY", "REVERSE", "SLICE", "TRANSPOSE", "RESHAPE", "CUSTOM", "VARIABLE",
-    "VARIABLE_READ", "VARIABLE_WRITE", "FFT2D", "RFFT2D", "GATHER", "SCATTER", "INTDIV", "POW", "ROW_GATHER",
+    "VARIABLE_READ", "VARIABLE_WRITE", "FFT2D", "RFFT2D", "GATHER", "SCATTER", "POW", "ROW_GATHER",
     *(op for op, _ in ROWS if op.endswith("_BLOCK_SCALED")),
 }  # fmt: skip
 

@@ -95,3 +95,12 @@ def test_the_builder_refuses_a_bad_operator_at_once():
     b = tosakit.Builder()
     with pytest.raises(tosakit.InvalidGraph, match="bias has 3 elements; expected 1 or 8"):
         b.conv2d(b.input("x", (1, 4, 4, 2), "fp32"), np.ones((8, 1, 1, 2)), [0, 0, 0])
+
+
+def test_run_remembers_bytes_but_never_their_variables():
+    binary = tosakit.serialize(counter())
+    assert [tosakit.run(binary, [[1, 2]])["y"].tolist() for _ in range(2)] == [[1, 12]] * 2
+    b = tosakit.Builder()
+    binary = tosakit.serialize(b.build(b.abs(b.input("x", [1], "int32"))))
+    first, second = (tosakit.run(binary, [[x]])["abs"] for x in (-1, -2))
+    assert (first, second) == (1, 2)

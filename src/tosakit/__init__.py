@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from tosakit.graph import Graph, Value
     from tosakit.graph_files import load, save, serialize
     from tosakit.ops.control import register_custom
-    from tosakit.runtime.interpreter import Interpreter, run
+    from tosakit.runtime.interpreter import Interpreter
+    from tosakit.runtime.recent import run
 
 __version__ = "0.1.0"
 
@@ -37,7 +38,8 @@ _HOMES = {
     "graph_files": ["load", "save", "serialize"],
     "graph": ["Graph", "Value"],
     "ops.control": ["register_custom"],
-    "runtime.interpreter": ["Interpreter", "run"],
+    "runtime.interpreter": ["Interpreter"],
+    "runtime.recent": ["run"],
 }
 
 __all__ = [
@@ -52,7 +54,8 @@ def __getattr__(name: str) -> Any:
         return import_module(f"tosakit.{name}")
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"tosakit.{module}"), name)
+            globals()[name] = getattr(import_module(f"tosakit.{module}"), name)
+            return globals()[name]
     raise AttributeError(f"module 'tosakit' has no attribute {name!r}")
 
 

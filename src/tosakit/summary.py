@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from tosakit.checker import Program, analyse, report
+from tosakit.checker import analyse, report
 from tosakit.graph import Graph, Node, Value
 from tosakit.numerics.dtypes import SHAPE
-from tosakit.runtime.stepwise import last_uses
+from tosakit.runtime.stepwise import peak_bytes
 from tosakit.target import EXTENSIONS, LEVEL_NONE, PROFILES
 
 
@@ -32,26 +32,6 @@ def summarize(graph: Graph) -> dict[str, Any]:
         "level": needs.level,
         "causes": {feature: _by_operator(nodes) for feature, nodes in needs.causes.items()},
     }
-
-
-def peak_bytes(program: Program) -> int:
-    """The most memory that tensors other than constants take at once, run in order with nothing fused."""
-    peaks: dict[str, int] = {}
-
-    def peak(region: str) -> int:
-        if region not in peaks:
-            routine = program.routines[region]
-            live = most = sum(value.nbytes for value in routine.inputs)
-            for op, released in zip(
-                routine.steps, last_uses([op.operands + op.outputs for op in routine.steps], routine.outputs)
-            ):
-                live += sum(value.nbytes for value in op.outputs)
-                most = max(most, live + max(map(peak, op.regions), default=0))
-                live -= sum(value.nbytes for value in released if value not in program.constants)
-            peaks[region] = most
-        return peaks[region]
-
-    return peak(program.graph.main.region) + sum(value.nbytes for value in program.graph.variables)
 
 
 def _describe(value: Value) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from tosakit.errors import InputError, printable
 from tosakit.numerics.conversion import numbers
 from tosakit.numerics.dtypes import Array
 from tosakit.runtime.interpreter import Interpreter
+from tosakit.runtime.recent import interpreter_for
 
 
 class Log:
@@ -49,7 +50,7 @@ class Log:
 
 
 def outputs(binary: bytes, inputs: list[Any], level: str, precise: int, bounds: bool, log: Log) -> list[Array]:
-    model = Interpreter(binary, level, precise=bool(precise)).for_inputs(inputs)
+    model = interpreter_for(binary, level, bool(precise)).for_inputs(inputs)
     log.trace(model, inputs)
     names = [value.name for value in model.outputs]
     if precise and bounds:

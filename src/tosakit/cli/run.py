@@ -39,7 +39,15 @@ def main(arguments: Namespace) -> int:
     write_files(npy_files({path: (value.dtype, array) for path, (value, array) in files.items()}), model.sources)
 
     written = [f"-> {arguments.output / file}" if arguments.output else "" for _, file in outputs]
-    print(table([(name, results[name][0], _preview(*results[name]), place) for name, place in zip(names, written)], ""))
+    print(
+        table(
+            [
+                (name, _described(*results[name]), _preview(*results[name]), place)
+                for name, place in zip(names, written)
+            ],
+            "",
+        )
+    )
     if arguments.dump:
         print(f"{len(results)} tensors -> {arguments.dump}")
     elif not arguments.output:
@@ -63,6 +71,10 @@ def _set_variables(model: Model, interpreter: Interpreter, settings: list[str]) 
         if chosen is None:
             raise InputError(f"--variable takes NAME=FILE; found {text!r}")
         interpreter.set_variable(chosen, read_tensor(path, chosen))
+
+
+def _described(value: Value, array: Array) -> str:
+    return f"u{value}" if value.dtype.is_int and array.dtype.kind == "u" else str(value)
 
 
 def _preview(value: Value, stored: Array) -> str:

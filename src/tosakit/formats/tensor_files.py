@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tosakit import limits
 from tosakit.errors import FormatError
 from tosakit.formats.files import parse_json, read_bytes, reading
 from tosakit.numerics import blocks
@@ -52,6 +53,7 @@ def _parse_archive(data: bytes) -> dict[str, Array]:
 
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            limits.enforce("file_bytes", sum(entry.file_size for entry in archive.infolist()), "its unpacked size")
             return {name.removesuffix(".npy"): _parse_npy(archive.read(name)) for name in archive.namelist()}
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
         raise FormatError(f"the .npz archive is cut off or damaged: {error}") from None

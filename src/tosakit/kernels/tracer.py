@@ -144,6 +144,14 @@ class Tracer(Arithmetic):
         values = np.where(values < high, values, high)
         return Expr("convert", (values,), INT, low, high)
 
+    def quotient(self, a: Values, b: Values) -> Values:
+        a, b = (convert(constant(x), DOUBLE) for x in (a, np.where(b == 0, 1, b)))  # a zero fails its own check
+        return Expr("convert", (a / b,), INT, I32.min, -I32.min)
+
+    def patched(self, values: Values, rare: Values, function: Callable[[Array], Array], x: Values) -> Values:
+        self.require(~rare, "", "")
+        return values
+
     def leading_zeros(self, values: Values) -> Values:
         return Expr("ctlz", (values,), INT, 0, 32)
 

@@ -12,7 +12,7 @@ from tosakit.layers.fixed_point import shift_away
 from tosakit.layers.indexing import gather
 from tosakit.layers.movement import in_layout, pad, tile
 from tosakit.layers.scaling import centred, emit_rescale, multiplier_of, requantize, round_away, short_multiplier
-from tosakit.layers.tensor import Quant, Tensor, dims, emit, multiply, one_of, shift_rounding
+from tosakit.layers.tensor import Quant, Tensor, affordable, dims, emit, multiply, one_of, shift_rounding
 from tosakit.layers.windows import Sizes, per_axis
 from tosakit.numerics.dtypes import FP32, I8, I16, I32, I48, Array
 from tosakit.target import LEVEL_8K
@@ -63,6 +63,7 @@ def _counts(size: Sizes) -> list[int]:
     counts = per_axis(size, 2, "size")
     if max(counts) > _LONGEST:
         raise Unsupported(f"the size is {counts}; the most is {_LONGEST}")
+    affordable(counts[0] * counts[1])  # there may be an index for each pixel
     return counts
 
 

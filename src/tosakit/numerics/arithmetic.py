@@ -108,6 +108,14 @@ class Arithmetic:
         """Round floats to the nearest integer, ties to even, and saturate. NaN gives `low`."""
         return np.fmin(np.fmax(np.rint(np.asarray(values, np.float64)), low), high).astype(np.int64)
 
+    def quotient(self, a: Values, b: Values) -> Values:
+        """Of 32-bit integers, toward zero. fp64 never rounds one up to the next whole number."""
+        return np.asarray(a / b).astype(np.int64)
+
+    def patched(self, values: Values, rare: Values, function: Callable[[Array], Array], x: Values) -> Values:
+        """`values`, but `function(x)` where `rare` holds. Generated code leaves those runs to NumPy."""
+        return np.where(rare, function(x), values) if rare.any() else values
+
     def leading_zeros(self, values: Values) -> Values:
         """Of 32-bit integers."""
         return 32 - np.frexp(values & 0xFFFFFFFF)[1].astype(np.int64)

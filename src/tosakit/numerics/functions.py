@@ -15,6 +15,9 @@ from tosakit.numerics.dtypes import Array
 _EXP_RANGE, _EXP_STEPS = (-746, 710), 16
 _EXP_LAST_FINITE = 709.75  # of the grid; exp itself overflows a little later
 _TANH_LIMIT = 20  # tanh is 1 in fp64 from here on
+_SINE_LIMIT = 100_000.0
+# Their sum is pi. The first two have 33 bits, so their products with a number of steps are exact.
+_PI_PARTS = (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21)
 _ERF_LIMIT, _ERF_STEPS = 6, 512
 
 
@@ -69,6 +72,35 @@ def tanh(arith: Arithmetic, x: Values) -> Values:
     base = arith.lookup(_expm1_table(), index)
     expm1 = (base + 1.0) * _small_expm1(rest) + base
     return np.copysign(expm1 / (expm1 + 2.0), x)
+
+
+@cache
+def _sine_table() -> Array:
+    quarter = np.sin(np.arange(17) * (math.pi / 32))
+    half = np.concatenate([quarter, quarter[-2:0:-1]])
+    return np.concatenate([half, -half])
+
+
+def _sine(arith: Arithmetic, size: Values, shift: int) -> Values:
+    """The sine of `size` plus `shift` thirty-seconds of pi, for `size` from 0 to `_SINE_LIMIT`."""
+    steps = np.rint(size * (32 / math.pi))
+    r = size
+    for part in _PI_PARTS:
+        r = r - steps * (part / 32)
+    index = arith.to_int(steps, 0, 1 << 20) + shift
+    base, slope = (arith.lookup(_sine_table(), (index + quarter) & 63) for quarter in (0, 16))
+    square = r * r
+    odd = (((square * (1 / 362880) - 1 / 5040) * square + 1 / 120) * square - 1 / 6) * square * r + r
+    even = (((square * (1 / 40320) - 1 / 720) * square + 1 / 24) * square - 0.5) * square
+    return base + (slope * odd + base * even)
+
+
+def sin(arith: Arithmetic, x: Values) -> Values:
+    return arith.patched(_sine(arith, np.abs(x), 0) * np.copysign(1.0, x), np.abs(x) > _SINE_LIMIT, np.sin, x)
+
+
+def cos(arith: Arithmetic, x: Values) -> Values:
+    return arith.patched(_sine(arith, np.abs(x), 16), np.abs(x) > _SINE_LIMIT, np.cos, x)
 
 
 def erf(arith: Arithmetic, x: Values) -> Values:

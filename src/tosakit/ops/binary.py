@@ -60,7 +60,8 @@ class IntDiv(Binary, name="INTDIV"):
     def evaluate(self, arith: Arithmetic, a: Values, b: Values) -> Values:
         if self.output.dtype is I64:
             arith.require((a != I64.min) | (b != -1), "overflow", "{} / {} overflows int64", a, b)
-        return arith.fit((a - np.fmod(a, b)) // b, self.output.dtype, "overflow", "{} / {}", a, b)
+            return (a - np.fmod(a, b)) // b
+        return arith.fit(arith.quotient(a, b), I32, "overflow", "{} / {}", a, b)
 
 
 class Pow(Binary, name="POW"):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from tosakit import limits
 from tosakit.errors import InputError, Unsupported
 from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic, Violation
@@ -33,6 +34,15 @@ class Machine(Arithmetic):
     """What these operators need from whoever runs the graph."""
 
     variables: dict[str, Array]
+    passes = 0  # through the bodies of all loops
+
+    def is_constant(self, region: str) -> bool:
+        """Whether a block returns only constants."""
+        raise NotImplementedError
+
+    def is_pure(self, region: str) -> bool:
+        """Whether a block's results depend on its inputs alone."""
+        raise NotImplementedError
 
     def call(self, region: str, inputs: Sequence[Array]) -> list[Array]:
         raise NotImplementedError
@@ -145,10 +155,18 @@ class WhileLoop(ControlFlow, name="WHILE_LOOP"):
         return [value.shape for value in self.outputs]
 
     def evaluate(self, machine: Machine, *inputs: Array) -> list[Array]:
-        state = list(inputs)
+        state, limit = list(inputs), limits.most("loop_iterations")
         with _room_for_block():
             while machine.call(self.cond_graph, state)[0].item():
-                state = machine.call(self.body_graph, state)
+                before, state = state, machine.call(self.body_graph, state)
+                machine.passes += 1
+                if machine.passes.bit_count() == 1 or machine.passes > limit:
+                    limits.enforce(
+                        "loop_iterations", machine.passes, f"the number of passes through {self.body_graph!r}"
+                    )
+                    unchanged = all(a.tobytes() == b.tobytes() for a, b in zip(before, state))
+                    if machine.is_constant(self.cond_graph) or (unchanged and all(map(machine.is_pure, self.regions))):
+                        raise Unsupported(f"the WHILE_LOOP with body {self.body_graph!r} never ends")
         return state
 
 

@@ -25,6 +25,16 @@ def _in_range(op: Operator, arith: Arithmetic, indices: Values) -> None:
     arith.require((indices >= 0) & (indices < rows), "index-range", f"index {{}} is outside 0 to {rows - 1}", indices)
 
 
+def _flat_rows(indices: Array, values: Array) -> Array:
+    """Indices into the rows of all batches together, which NumPy follows much faster than two indices."""
+    return indices + np.arange(0, len(values) * values.shape[1], values.shape[1])[:, None]
+
+
+def _gathered(values: Array, indices: Array) -> Array:
+    values, indices = np.asarray(values), np.asarray(indices)
+    return values.reshape(-1, values.shape[2]).take(_flat_rows(indices, values), axis=0)
+
+
 class Gather(Operator, name="GATHER"):
     moves_data = True
     values = Input("T", "N K C")
@@ -37,7 +47,7 @@ class Gather(Operator, name="GATHER"):
         return *self.indices.shape, self.values.shape[2]
 
     def evaluate(self, arith: Arithmetic, values: Array, indices: Array) -> Array:
-        return values[np.arange(len(values))[:, None], indices]
+        return _gathered(values, indices)
 
 
 class RowGather(Operator, name="ROW_GATHER"):
@@ -79,13 +89,15 @@ class RowGather(Operator, name="ROW_GATHER"):
     def evaluate(self, arith: Arithmetic, *operands: Array) -> list[Array]:
         *tensors, indices, _ = operands
         rows = (indices[..., None] + np.arange(self.rows)).reshape(len(indices), -1)
-        return [tensor[np.arange(len(tensor))[:, None], rows] for tensor in tensors]
+        return [_gathered(tensor, rows) for tensor in tensors]
 
 
 class Scatter(Operator, name="SCATTER"):
     def _legal_indices(self, arith: Arithmetic, indices: Values) -> None:
         _in_range(self, arith, indices)
-        indices = np.reshape(indices, self.indices.shape)
+        indices = np.asarray(indices).reshape(self.indices.shape)
+        if np.diff(np.sort(indices.astype(np.int32) if self.indices.dtype is I32 else indices)).all():
+            return
         order = np.argsort(indices, kind="stable")
         is_first = np.ones(indices.shape, bool)
         np.put_along_axis(is_first, order[:, 1:], np.diff(np.take_along_axis(indices, order, 1)) != 0, 1)
@@ -106,6 +118,6 @@ class Scatter(Operator, name="SCATTER"):
         return self.values_in.shape
 
     def evaluate(self, arith: Arithmetic, values: Array, indices: Array, updates: Array) -> Array:
-        result = np.array(values)
-        result[np.arange(len(values))[:, None], indices] = updates
+        result, row = np.array(values, order="C"), f"V{values.shape[2] * values.dtype.itemsize}"
+        result.view(row).reshape(-1)[_flat_rows(indices, result)] = np.ascontiguousarray(updates).view(row)[..., 0]
         return result

@@ -100,12 +100,12 @@ class Log(Function, name="LOG"):
 
 
 class Sin(Function, name="SIN"):
-    function = staticmethod(lambda arith, x: np.sin(x))
+    function = staticmethod(functions.sin)
     float_accuracy = accuracy.AbsError(
         lambda x: x, lambda dtype: _HALF_THE_BITS | {"base_bound": 2, "max_compare": np.pi * dtype.normal_min}
     )
 
 
 class Cos(Function, name="COS"):
-    function = staticmethod(lambda arith, x: np.cos(x))
+    function = staticmethod(functions.cos)
     float_accuracy = accuracy.AbsError(lambda x: 1 + np.abs(x), lambda dtype: _HALF_THE_BITS | {"base_bound": 1})

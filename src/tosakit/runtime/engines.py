@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tosakit.ops import Operator
 
 _FIRST_COMPILE = 40_000_000  # importing LLVM, and the kernels that any plan needs
+PLAN_RUN = 18_000  # of the smallest plan
 _PLAN_STEP = 60_000
 
 

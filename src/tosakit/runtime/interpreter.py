@@ -1,12 +1,15 @@
 """The interpreter: checks a graph once, then runs it as often as asked."""
 
+import os
 import threading
+import weakref
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from tosakit import limits
 from tosakit.checker import analyse
 from tosakit.dynamic import require_static, with_family
 from tosakit.errors import InputError, Unsupported, listing, raise_for
@@ -16,15 +19,28 @@ from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
 from tosakit.ops.control import Machine
 from tosakit.runtime.dots import CompiledDots
-from tosakit.runtime.engines import available_cores, compile_cost, numpy_cost
+from tosakit.runtime.engines import PLAN_RUN, available_cores, compile_cost, numpy_cost
 from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned, shape_of
-from tosakit.runtime.stepwise import Recheck, Stepwise
+from tosakit.runtime.stepwise import Recheck, Stepwise, peak_bytes
 from tosakit.target import level_named
 
 Engine = Literal["auto", "numpy", "compiled"]
 
 _MOST_SHAPES = 32  # of a dynamic model, whose plans are kept
+
+
+_alive: "weakref.WeakSet[Interpreter]" = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """The threads that held these locks are not in the child."""
+    for model in _alive:
+        model._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Runner(Protocol):
@@ -68,6 +84,13 @@ class Interpreter:
         self._costs = {region: numpy_cost(routine.steps, precise) for region, routine in self.program.routines.items()}
         self._spent = dict.fromkeys(self._costs, 0)
         self._lock = threading.RLock()
+        _alive.add(self)
+        # The sum of all the tensors is quick to find, and nearly always far enough below the limit.
+        blocks = self.program.routines.values()
+        held = [value for block in blocks for op in block.steps for value in op.outputs] + self.graph.variables
+        self.most_bytes = sum([value.nbytes for value in held + [value for block in blocks for value in block.inputs]])
+        if self.most_bytes > limits.most("tensor_bytes"):
+            limits.enforce("tensor_bytes", peak_bytes(self.program), "the memory for the graph's live tensors")
         self._variables: dict[str, Array] = {}
         self.reset_variables()
 
@@ -200,7 +223,8 @@ class Interpreter:
         self._spent[region] += self._costs[region]
         routine = self.program.routines[region]
         if engine == "auto":  # a block is compiled once it has cost about what compiling would
-            engine = "compiled" if self._spent[region] > compile_cost(routine.steps) else "numpy"
+            pays = self._costs[region] > PLAN_RUN and self._spent[region] > compile_cost(routine.steps)
+            engine = "compiled" if pays else "numpy"
         key = (engine + region, tuple(wanted))
         if key not in self._runners:
             if len(self._runners) > 8 * len(self._costs):  # each holds memory, and callers may keep asking for new sets
@@ -229,6 +253,14 @@ class _Run(Machine, CompiledDots):
         self.wanted = list(wanted)
         self.seen: dict[Value, Array] = {}
 
+    def is_constant(self, region: str) -> bool:
+        return all(
+            value in self.interpreter.program.constants for value in self.interpreter.program.routines[region].outputs
+        )
+
+    def is_pure(self, region: str) -> bool:
+        return all(op.pure for op in self.interpreter.program.routines[region].steps)
+
     def call(self, region: str, inputs: Sequence[Array]) -> list[Array]:
         routine = self.interpreter.program.routines[region]
         watched = [value for value in self.wanted if routine.values.get(value.name) is value]
@@ -242,8 +274,3 @@ class _Run(Machine, CompiledDots):
 def _handed_out(stored: Array, value: Value) -> Array:
     array = np.array(stored, order="C")
     return array.view(f"u{array.itemsize}") if value.unsigned == "bits" else array
-
-
-def run(graph: Source, inputs: Inputs = (), level: str = "8k", *, precise: bool = False) -> dict[str, Array]:
-    """Load, check and run a graph once."""
-    return Interpreter(graph, level, precise=precise).run(inputs)

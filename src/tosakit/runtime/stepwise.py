@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from tosakit.checker import Routine
+from tosakit.checker import Program, Routine
 from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic
 from tosakit.numerics.dtypes import Array
@@ -23,6 +23,26 @@ def last_uses(uses: Sequence[Iterable[Value]], kept: Iterable[Value]) -> list[li
         released.append([value for value in dict.fromkeys(values) if value not in seen])
         seen.update(released[-1])
     return released[::-1]
+
+
+def peak_bytes(program: Program) -> int:
+    """The most memory that tensors other than constants take at once, run in order with nothing fused."""
+    peaks: dict[str, int] = {}
+
+    def peak(region: str) -> int:
+        if region not in peaks:
+            routine = program.routines[region]
+            live = most = sum(value.nbytes for value in routine.inputs)
+            for op, released in zip(
+                routine.steps, last_uses([op.operands + op.outputs for op in routine.steps], routine.outputs)
+            ):
+                live += sum(value.nbytes for value in op.outputs)
+                most = max(most, live + max(map(peak, op.regions), default=0))
+                live -= sum(value.nbytes for value in released if value not in program.constants)
+            peaks[region] = most
+        return peaks[region]
+
+    return peak(program.graph.main.region) + sum(value.nbytes for value in program.graph.variables)
 
 
 class Stepwise:

@@ -63,7 +63,7 @@ def _counts(size: Sizes) -> list[int]:
     counts = per_axis(size, 2, "size")
     if max(counts) > _LONGEST:
         raise Unsupported(f"the size is {counts}; the most is {_LONGEST}")
-    affordable(counts[0] * counts[1])  # there may be an index for each pixel
+    affordable(4 * counts[0] * counts[1])  # there may be four weights for each pixel
     return counts
 
 

@@ -88,7 +88,11 @@ def real(models, name):
     return model, [test.load_input(value.name).view(value.dtype.storage) for value in model.inputs]
 
 
-@pytest.mark.parametrize("name", model_folders("valid"))
+# These take over a minute between them, so they run only when TOSAKIT_TEST_SEEDS is set.
+SLOW = () if "TOSAKIT_TEST_SEEDS" in os.environ else ("deit", "deeplab", "movenet")
+
+
+@pytest.mark.parametrize("name", [name for name in model_folders("valid") if not any(part in name for part in SLOW)])
 def test_real_models(models, name):
     model, inputs = real(models, name)
     if not plant_and_find(model, inputs, SEEDS):

@@ -49,7 +49,7 @@ def _parse(data: bytes, suffix: str) -> Graph:
         return tflite.convert(data)
     found = next((kind for magic, kind in _FOREIGN.items() if data.startswith(magic)), "")
     start = data[:4096].replace(b"\0", b"")
-    if not found and re.match(rb"[\xef\xbb\xbf\xff\xfe\s]*\{(?!-#)", start):
+    if not found and re.match(rb"[\xef\xbb\xbf\xff\xfe\s]*+(//.*\s*+)*+\{(?!-#)", start):
         from tosakit.formats import flatbuffer_json
 
         if re.search(rb'\bversion"?\s*:\s*\{\s*(\}|"?_major"?\s*:\s*0\b)', start):

@@ -1,9 +1,8 @@
 """Times `tosakit generate` beside Arm's generator, each as a whole process on one core.
 
-    TOSAKIT_ARM=<environment with tosa-tools> python -m benchmarks.generating [--whole]
+    TOSAKIT_ARM=<environment with tosa-tools> python -m benchmarks.generating [--op NAME...]
 
-Arm's generator makes the tests of some operators, or with --whole its entire suite. The nightly tier's large tests are
-the ones that are as large as Arm's.
+The nightly tier's large tests are those that are as large as Arm's. Arm's whole suite takes several minutes.
 """
 
 import argparse
@@ -17,7 +16,6 @@ from benchmarks.runner import timed
 from tools.arm_model import arm_environment, arm_path
 from tosakit.conformance.cases import find_tests
 
-OPERATORS = ["add", "cast", "conv2d", "exp", "matmul", "reduce_max", "rescale", "transpose"]
 OURS = sys.executable, "-m", "tosakit"
 
 
@@ -35,7 +33,7 @@ def measured(name: str, command: Callable[[Path], tuple[object, ...]], env: dict
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--whole", action="store_true")
+    parser.add_argument("--op", nargs="+", default=[], help="compare on these operators only")
     arguments = parser.parse_args()
     arm = arm_environment() or parser.error("set TOSAKIT_ARM to a Python environment that has tosa-tools")
     cores, env = os.sched_getaffinity(0), dict(os.environ)
@@ -54,15 +52,15 @@ def main() -> None:
             1,
         )
         places = "--output-directory", suite, "--build-directory", suite.with_name("build")
-        some = () if arguments.whole else ("--operators", *OPERATORS)
+        some = ("--operators", *arguments.op) if arguments.op else ()
         return arm / "bin" / "tosa_verif_conformance_generator", *options, *places, *some
 
     os.sched_setaffinity(0, {max(cores)})
     print("| Suite | Tests | Mean kB | Seconds | CPU s | Tests a CPU s | Peak MB |\n|---|--:|--:|--:|--:|--:|--:|")
     measured("Arm's", theirs, arm_path(arm))
-    large = "--tier", "nightly", "--name", "_large"
+    large = "--tier", "nightly", "--name", "_large", "--kind", "positive"
     for name, options in {
-        "nightly, large tests": large if arguments.whole else (*large, "--op", *OPERATORS),
+        "nightly, large tests": (*large, "--op", *arguments.op) if arguments.op else large,
         "precommit": (),
         "nightly": ("--tier", "nightly"),
     }.items():

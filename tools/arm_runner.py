@@ -6,10 +6,10 @@ Arm's runner writes its results into the tests' folders.
 """
 
 import argparse
-import re
 import sys
 import tempfile
 from pathlib import Path
+from xml.etree import ElementTree
 
 from tools.arm_model import arm_environment
 from tools.arm_suite import arm_program
@@ -34,13 +34,14 @@ def failures(environment: Path, suite: Path, jobs: int, level: str = "8k") -> li
     with tempfile.TemporaryDirectory() as scratch:
         options += [
             "--xunit-file",
-            Path(scratch, "result.xml"),
+            report := Path(scratch, "result.xml"),
             "--tosa_level",
             "NONE" if level == "none" else "EIGHTK",
         ]
-        run = arm_program(environment, "tosa_verif_run_tests", "-r", "-t", suite, "-j", jobs, "--no-color", *options)
-    passed = set(re.findall(r"tosa_refmodel_sut_run: Result (?:code )?PASS (\S+?)(?=tosa_tools|\s)", run.stdout))
-    return [name for name, path in find_tests([suite]) if path.parent.name not in passed]
+        arm_program(environment, "tosa_verif_run_tests", "-r", "-t", suite, "-j", jobs, "--no-color", *options)
+        cases = ElementTree.parse(report).iter("testcase")
+    passed = {case.attrib["name"] for case in cases if not len(case) and "compliance" not in case.attrib["classname"]}
+    return [name for name, path in find_tests([suite]) if not passed & {str(path.parent), path.parent.name}]
 
 
 def main() -> int:

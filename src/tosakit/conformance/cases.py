@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tosakit.checker import check
 from tosakit.compliance.config import Rule, read_config, rule_named
@@ -15,11 +18,14 @@ from tosakit.compliance.reference import references
 from tosakit.compliance.verdict import Verdict
 from tosakit.compliance.verifier import judge
 from tosakit.conformance.input_data import read_inputs
-from tosakit.errors import FormatError, InputError
+from tosakit.errors import FormatError, InputError, RuleError
 from tosakit.formats.testdir import Description
-from tosakit.graph import Graph
+from tosakit.graph import Graph, Value
 from tosakit.graph_files import load
+from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import Array
+from tosakit.numerics.packing import pack
+from tosakit.runtime.inputs import accept
 from tosakit.runtime.interpreter import Interpreter
 from tosakit.target import EXTENSIONS, PROFILES, features_named
 
@@ -99,7 +105,11 @@ class Case:
             verdicts = self._by_operators(results, tolerance)
         else:
             rules = read_config(self.description.fields)
-            verdicts = self._by_rules({name: rule_named(rules, name) for name in self.outputs}, results, own)
+            rules = {name: rule_named(rules, name) for name in self.outputs}
+            verdicts = self._by_rules(rules, results, own)
+            if not all(verdicts) and not own and (twin := _flushed(self)):
+                with suppress(RuleError):
+                    verdicts = second if all(second := twin._by_rules(rules, results, own)) else verdicts
         for name, stored in self.description.expected_results():
             if results[name].dtype.kind in "biu" and stored.dtype.kind in "bi" and all(verdicts):
                 verdicts.append(
@@ -135,6 +145,30 @@ class Case:
                 continue  # judged with their elements
             verdicts.append(judge(rule._replace(unsigned=True), name, reference, expected[name].bounds, result))
         return verdicts
+
+
+def _flushed(case: Case) -> Case | None:
+    """The test as a device sees it that flushes every subnormal operand to zero, if it has any."""
+    changed = False
+
+    def flush(array: Array, value: Value) -> Array:
+        nonlocal changed
+        if not value.dtype.is_float or value.dtype.bits < 16:
+            return array
+        stored = accept(array, value, "input")
+        bits, sizes = stored.view(f"u{stored.itemsize}"), np.abs(widen(stored, value.dtype))
+        tiny = (sizes > 0) & (sizes < value.dtype.normal_min)
+        changed |= bool(tiny.any())
+        return np.where(tiny, bits & 1 << value.dtype.bits - 1, bits).view(stored.dtype)
+
+    twin = Case(case.description.folder, case.level, case.threads)
+    twin.inputs = dict(case.inputs)
+    for value in twin.graph.main.values:
+        if value.name in twin.inputs:
+            twin.inputs[value.name] = flush(twin.inputs[value.name], value)
+        elif value.data and value.dtype.is_float:
+            value.data = pack(flush(value.stored(), value), value.dtype)
+    return twin if changed else None
 
 
 class Selection(NamedTuple):

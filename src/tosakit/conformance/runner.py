@@ -2,22 +2,15 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
-
-import numpy as np
 
 from tosakit.conformance.cases import Case, Selection
 from tosakit.conformance.expectations import ExpectedFailures
 from tosakit.conformance.pool import Pool, in_processes
 from tosakit.errors import RuleError, Status, TosaError
-from tosakit.graph import Value
-from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import Array
-from tosakit.numerics.packing import pack
-from tosakit.runtime.inputs import accept
 
 if TYPE_CHECKING:
     from tosakit.conformance.implementations import Implementation
@@ -113,35 +106,7 @@ def attempt(case: Case, settings: Settings) -> tuple[str, str]:
 
 def failures_of(case: Case, results: Mapping[str, Array], own: bool = False) -> str:
     """The verdicts on the results that are not compliant."""
-    failures = [verdict for verdict in case.judge(results, own=own) if not verdict]
-    if failures and not own and (twin := _flushed(case)):
-        with suppress(RuleError):
-            failures = [] if all(twin.judge(results)) else failures
-    return "\n".join(map(str, failures))
-
-
-def _flushed(case: Case) -> Case | None:
-    """The test as a device sees it that flushes every subnormal operand to zero, if it has any."""
-    changed = False
-
-    def flush(array: Array, value: Value) -> Array:
-        nonlocal changed
-        if not value.dtype.is_float or value.dtype.bits < 16:
-            return array
-        stored = accept(array, value, "input")
-        bits, sizes = stored.view(f"u{stored.itemsize}"), np.abs(widen(stored, value.dtype))
-        tiny = (sizes > 0) & (sizes < value.dtype.normal_min)
-        changed |= bool(tiny.any())
-        return np.where(tiny, bits & 1 << value.dtype.bits - 1, bits).view(stored.dtype)
-
-    twin = Case(case.description.folder, case.level, case.threads)
-    twin.inputs = dict(case.inputs)
-    for value in twin.graph.main.values:
-        if value.name in twin.inputs:
-            twin.inputs[value.name] = flush(twin.inputs[value.name], value)
-        elif value.data and value.dtype.is_float:
-            value.data = pack(flush(value.stored(), value), value.dtype)
-    return twin if changed else None
+    return "\n".join(str(verdict) for verdict in case.judge(results, own=own) if not verdict)
 
 
 def _attempt_ourselves(case: Case) -> str:

@@ -86,7 +86,7 @@ class Custom(Impure, name="CUSTOM"):
 
 
 @contextmanager
-def _room_for_block() -> Iterator[None]:
+def room_for_block() -> Iterator[None]:
     """Level none allows deeper nesting than Python's recursion limit does, so each block brings its own frames."""
     with _STACK_LOCK:
         sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_BLOCK)
@@ -133,7 +133,7 @@ class CondIf(ControlFlow, name="COND_IF"):
         return [value.shape for value in self.outputs]
 
     def evaluate(self, machine: Machine, condition: Array, *inputs: Array) -> list[Array]:
-        with _room_for_block():
+        with room_for_block():
             return machine.call(self.then_graph if condition.item() else self.else_graph, inputs)
 
 
@@ -156,7 +156,7 @@ class WhileLoop(ControlFlow, name="WHILE_LOOP"):
 
     def evaluate(self, machine: Machine, *inputs: Array) -> list[Array]:
         state, limit = list(inputs), limits.most("loop_iterations")
-        with _room_for_block():
+        with room_for_block():
             while machine.call(self.cond_graph, state)[0].item():
                 before, state = state, machine.call(self.body_graph, state)
                 machine.passes += 1

@@ -15,7 +15,7 @@ from tosakit.conformance.generator.variants import rows_of, stem
 from tosakit.graph import Graph, Value
 from tosakit.numerics.dtypes import BLOCK, BOOL, FP32, I8, I32, SHAPE, Array, DType, Shape
 from tosakit.ops import OPERATORS
-from tosakit.ops.control import _room_for_block
+from tosakit.ops.control import room_for_block
 from tosakit.target import LEVEL_8K, PROFILES, Version
 
 
@@ -136,7 +136,7 @@ def _branch_in_loop(p: Program) -> list[Value]:
 
 
 def nested(p: Program, operator: str, depth: int) -> list[Value]:
-    @_room_for_block()
+    @room_for_block()
     def inner(depth: int, x: Value) -> list[Value]:
         x = p.reverse(x, depth % 2)
         if not depth:

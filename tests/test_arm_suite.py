@@ -38,7 +38,7 @@ def test_a_slice_with_every_operator(arm_env, command, tmp_path, part):
 
 
 def test_the_json_form(arm_env, command, tmp_path):
-    generate(arm_env, tmp_path / "suite", "--operators", "reverse", "--output-type", "json")
+    generate(arm_env, tmp_path / "suite", "--operators", "identity", "--output-type", "json")
     assert not list(tmp_path.rglob("*.npy")) and not list(tmp_path.rglob("*.tosa"))
     status, out, _ = command("test", "suite", "-j", 1)
-    assert status == 0 and "REVERSE" in out
+    assert status == 0 and "IDENTITY" in out

@@ -39,7 +39,7 @@ def test_examples(page, tmp_path, monkeypatch):
     if page.name == "architecture.md":  # so that the operator which it defines is removed again
         monkeypatch.setitem(OPERATORS, "SQUARE", None)
     for language, text in re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
-        if language == "python":
+        if language == "python" and "SLURMCluster" not in text:  # that one needs a real cluster
             exec(compile(text, page.name, "exec"), names)
         for command, expected in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
             run = subprocess.run(shlex.split(command), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

@@ -37,12 +37,12 @@ class Machine(Arithmetic):
     passes = 0  # through the bodies of all loops
 
     def is_constant(self, region: str) -> bool:
-        """Whether a block returns only constants."""
-        raise NotImplementedError
+        """Whether a block is known to return only constants."""
+        return False
 
     def is_pure(self, region: str) -> bool:
-        """Whether a block's results depend on its inputs alone."""
-        raise NotImplementedError
+        """Whether a block's results are known to depend on its inputs alone."""
+        return False
 
     def call(self, region: str, inputs: Sequence[Array]) -> list[Array]:
         raise NotImplementedError

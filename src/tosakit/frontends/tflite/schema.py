@@ -104,7 +104,7 @@ _QUANTIZATION: Table = {
     "min": _UNREAD, "max": _UNREAD, "scale": Vector(_FLOAT), "zero_point": Vector(Scalar("q")),
     "details_type": Scalar("B"), "details": _UNREAD, "axis": _INT,
 }  # fmt: skip
-_SPARSE_LEVEL: Table = {"sparse": _FLAG, "size": _INT, "segments": _NUMBERS}
+_SPARSE_LEVEL: Table = {"sparse": _FLAG, "size": _INT, "segments": _NUMBERS, "indices": _NUMBERS}
 _TENSOR: Table = {
     "shape": _INTS, "type": _TYPE, "buffer": Scalar("I"), "name": str, "quantization": _QUANTIZATION,
     "is_variable": _FLAG, "sparsity": {"order": _INTS, "block_map": _INTS, "levels": Vector(_SPARSE_LEVEL)},

@@ -163,3 +163,10 @@ def test_auto_compiles_only_once_it_pays(segments, monkeypatch):
     monkeypatch.setattr(interpreter, "compile_cost", lambda steps: 0)
     assert_same_bits(model.run([x])["abs"], np.abs(x).astype(np.int32))
     assert segments == [True]
+
+
+def test_an_int64_index_is_computed_by_a_kernel(segments):
+    b = tosakit.Builder((1, 1))
+    graph = b.build(b.argmax(b.input("x", (40, 21), I8), 1, out_type="int64"))
+    compare(graph, [seeded("index").integers(-128, 128, (40, 21))], SETTINGS)
+    assert segments and all(segments)

@@ -24,7 +24,7 @@ def main(arguments: Namespace) -> int:
     listed = model.test.outputs if model.test else []
     outputs = listed or _file_names([value.name for value in interpreter.outputs])
     names = [name for name, _ in outputs]
-    results = interpreter.run_stored(inputs, [*names, *(interpreter.tensors if arguments.dump else ())])
+    results = interpreter.run_stored(inputs, [*names, *(interpreter.tensors if arguments.dump else ())], once=True)
     if skipped := [name for name in names if name not in results]:
         raise InputError(f"{skipped[0]!r} has no value, as its block did not run")
 

@@ -179,7 +179,8 @@ class Walk:
         self.names = {value: name for name, value in model.tensors.items()}
         computed = [name for name, value in model.tensors.items() if value not in model.program.constants]
         self.pure = {
-            value: array.view(value.dtype.storage) for value, array in model.run_stored(inputs, computed).values()
+            value: array.view(value.dtype.storage)
+            for value, array in model.run_stored(inputs, computed, once=True).values()
         }
         self.pure |= model.program.constants
         self.held: dict[Value, Array] = {}  # the device's tensors that differ from the pure ones, dumped or inferred

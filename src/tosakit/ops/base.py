@@ -204,8 +204,9 @@ class Operator:
         types = [value.dtype for value in self.inputs + self.outputs]
         if any(dtype.element for dtype in types):
             self.traceable = self.is_view = False  # type: ignore[misc]
-        elif not self.moves_data and any(dtype is I64 or dtype in MX_ONLY for dtype in types):
-            self.traceable = False
+        elif not self.moves_data:
+            computed = types[: -1 if self.name in ("ARGMAX", "ARGMIN") else None]  # an index is small in any type
+            self.traceable &= not any(dtype is I64 or dtype in MX_ONLY for dtype in computed)
 
     def _bind(
         self, check: Check, side: str, declared: list[Operand[Any]], values: list[Value]

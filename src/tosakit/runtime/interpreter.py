@@ -121,13 +121,18 @@ class Interpreter:
         """
         return {name: public(array, value.dtype) for name, (value, array) in self.run_stored(inputs, outputs).items()}
 
-    def run_stored(self, inputs: Inputs = (), outputs: Iterable[str] | None = None) -> dict[str, tuple[Value, Array]]:
-        """As `run`, with each tensor's declaration, and bf16 and fp8 left as their bits."""
+    def run_stored(
+        self, inputs: Inputs = (), outputs: Iterable[str] | None = None, *, once: bool = False
+    ) -> dict[str, tuple[Value, Array]]:
+        """As `run`, with each tensor's declaration, and bf16 and fp8 left as their bits.
+
+        `once` gives up the plan's memory in place of copies. The results may then share memory, so only read them.
+        """
         arrays = by_position(self.inputs, inputs)
         if (member := self.for_inputs(arrays)) is not self:
             with self._lock:
                 member._variables = self._variables
-                results = member.run_stored(arrays, outputs)
+                results = member.run_stored(arrays, outputs, once=once)
                 self._variables = member._variables
                 return results
         wanted = {value.name: value for value in self.outputs} if outputs is None else self.named(outputs)
@@ -138,8 +143,10 @@ class Interpreter:
             except MemoryError:
                 raise Unsupported("the graph needs more memory than this machine has") from None
             self._variables = machine.variables
+            if once:
+                self._runners.clear()
             return {
-                name: (value, _handed_out(machine.seen[value], value))
+                name: (value, _handed_out(machine.seen[value], value, once))
                 for name, value in wanted.items()
                 if value in machine.seen
             }
@@ -271,6 +278,6 @@ class _Run(Machine, CompiledDots):
         return results[: len(routine.outputs)]
 
 
-def _handed_out(stored: Array, value: Value) -> Array:
-    array = np.array(stored, order="C")
+def _handed_out(stored: Array, value: Value, shared: bool) -> Array:
+    array = np.array(stored, order="C", copy=None if shared else True)
     return array.view(f"u{array.itemsize}") if value.unsigned == "bits" else array

@@ -110,6 +110,7 @@ def main() -> None:
             time.sleep(0.02)  # Arm's threads spin for a while after a run
             run = partial(tosakit.run, binary) if tiny else tosakit.Interpreter(binary).run
             run = partial(lambda binary, x: tosakit.Interpreter(binary).run(x), binary) if arguments.unseen else run
+            run(inputs)  # the first may import something
             ours = median_seconds(partial(run, inputs), 0.005 if tiny else 0.1)
             ratios[label] = theirs / ours
             shape = list(graph.main.values[0].shape)

@@ -1,6 +1,8 @@
 """Fixtures for the outside resources that some tests use, and for the command line."""
 
 import os
+import signal
+import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +10,10 @@ import pytest
 
 from tools.arm_model import ArmModel, arm_environment
 from tosakit import cli
+
+# A shell starts background jobs with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN and threading.current_thread() is threading.main_thread():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

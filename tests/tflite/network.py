@@ -6,6 +6,10 @@ from tflite.cases import case
 from tflite.making import type_number
 
 
+def symmetric(weights, wanted=True):
+    return weights.clip(-127) if wanted and weights.dtype.kind != "u" else weights
+
+
 def weighted(m, dtype, x_shape, shape, axis, hybrid=True, int4=True, needs_bias=False, wide_only=False):
     """An input, weights and a bias of the given flavour, the output's quantization, and options."""
     channels, fields = shape[axis], {}
@@ -19,7 +23,7 @@ def weighted(m, dtype, x_shape, shape, axis, hybrid=True, int4=True, needs_bias=
     if dtype != "uint8":
         zero = 0
         scale = np.float32(scale * m.rng.uniform(0.3, 1, channels)) if m.flag() else scale
-    data = m.random(weight_type, shape).clip(-127)
+    data = symmetric(m.random(weight_type, shape))
     if int4 and dtype in ("int8", "int16") and m.size(0, 4) == 0:
         scale *= 16
         weight = m.tensor("int4", shape, (scale, zero, axis), m.random("uint8", (data.size + 1) // 2))
@@ -112,7 +116,7 @@ def batch_matmul(m, name, dtype):
         a, b = a[-3:], b[-2:]
     inputs = [
         m.input(dtype, a, m.quant(dtype)),
-        m.operand(m.random(b_type, b).clip(-127 if b_type != dtype else None), b_type, quant),
+        m.operand(symmetric(m.random(b_type, b), b_type != dtype), b_type, quant),
     ]
     fields = {"adj_x": adj_x, "adj_y": adj_y, "asymmetric_quantize_inputs": m.flag()}
     m.op(name, inputs, m.output(out_type, m.quant(out_type, 30)), "BatchMatMul", **fields)

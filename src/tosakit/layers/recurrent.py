@@ -81,7 +81,7 @@ def _squashing_table(is_tanh: bool, integer_bits: int) -> Tensor:
     """A 16-bit function for every magnitude. Its arithmetic would take a hundred operators at each use."""
     magnitudes = held(np.arange(1, 32769, dtype=np.int32), I32)
     function = fixed_point.tanh_of_magnitude if is_tanh else fixed_point.sigmoid_of_magnitude
-    return held(np.append(0 if is_tanh else 1 << 14, function(magnitudes, integer_bits, 16).data), I16)
+    return held(np.append([0 if is_tanh else 1 << 14], function(magnitudes, integer_bits, 16).data), I16)
 
 
 def _squash(x: Tensor, is_tanh: bool, integer_bits: int = 3) -> Tensor:

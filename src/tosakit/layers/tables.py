@@ -86,7 +86,7 @@ def sigmoid16(x: Tensor, is_tanh: bool) -> Tensor:
             multiplier, shift = 2 * multiplier, shift + 1
     scaled = shift_rounding(x.to(I32) * min(int(multiplier), 65535), shift)
     bits, samples = 9 - is_tanh, _sigmoid_samples()
-    samples_ended = np.append(samples[:-1], 65535 if is_tanh else 65534)
+    samples_ended = np.append(samples[:-1], [65535 if is_tanh else 65534])
     magnitude = abs(scaled)
     entry = lookup(held(samples_ended << 10 | np.diff(samples, append=65535), I32), smaller(magnitude >> bits, 255))
     value = (entry >> 10 << bits) + (entry & 1023) * (magnitude & (1 << bits) - 1)

@@ -326,8 +326,8 @@ def _check_dynamic_node(
     check.unknown.update(value for value in outputs if value.dtype is SHAPE)
     op = definition(node, inputs, outputs)
     with contextlib.suppress(Abandon):
-        pairs = op.declare(check)
-        op.dynamic_operands = [field.name for field, value in pairs if field.constant and value not in check.constants]
+        taken = [field for field, value in zip(op.declare(check), inputs) if value not in check.constants]
+        op.dynamic_operands = tuple(field.name for field in taken if field.constant)
         program.operators.append(op)
     return None
 

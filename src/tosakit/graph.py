@@ -1,5 +1,6 @@
 """A TOSA graph as plain data. Nothing here is checked: `checker` does that."""
 
+import gc
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -126,3 +127,15 @@ class Names:
             name = f"{wanted}_{self.uses[wanted]}"
         self.uses[name] = 0
         return name
+
+
+class NoCollections:
+    """Reading, checking and planning make many objects and few cycles. Looking for those would outgrow the work."""
+
+    def __enter__(self) -> None:
+        self.enabled = gc.isenabled()
+        gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        if self.enabled:
+            gc.enable()

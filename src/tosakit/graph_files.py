@@ -1,15 +1,13 @@
 """Loading and saving graphs in any format. The readers of the rarer ones are imported only when needed."""
 
-import gc
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tosakit.errors import FormatError, InputError, Unsupported
 from tosakit.formats import flatbuffer, schema, wire
 from tosakit.formats.files import PathLike, read_bytes, reading, write_files
-from tosakit.graph import Graph, specialize
+from tosakit.graph import Graph, NoCollections, specialize
 
 Source = Graph | PathLike | bytes | bytearray | memoryview
 
@@ -24,28 +22,16 @@ _FOREIGN = {
 def load(source: Source, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
     """Read a .tosa, .json, .mlir or .tflite model from a path or bytes. `shapes` fixes inputs' dynamic dimensions."""
     if isinstance(source, bytes | bytearray | memoryview):
-        with reading("the graph"), _without_collections():
+        with reading("the graph"), NoCollections():
             source = _parse(bytes(source), "")
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
         path = Path(source)
         data = read_bytes(path)
-        with reading(path), _without_collections():
+        with reading(path), NoCollections():
             source = _parse(data, path.suffix.lower())
     if not isinstance(source, Graph):
         raise InputError(f"expected a graph, a path or bytes; found {type(source).__name__}")
     return specialize(source, shapes) if shapes else source
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Parsing makes many objects and no cycles. On a large graph, looking for them would take half the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _parse(data: bytes, suffix: str) -> Graph:

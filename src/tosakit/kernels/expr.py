@@ -4,7 +4,9 @@ A range decides whether a value needs 32- or 64-bit lanes, and settles compariso
 how a REQUIRE which provably holds leaves no code.
 """
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +81,11 @@ def load(view: View, low: int | None = None, high: int | None = None) -> Expr:
     return Expr("load", (), INT, low, high, view)
 
 
+@lru_cache(256, typed=True)
+def _literal(value: int) -> Expr:
+    return Expr("literal", (), BOOL if type(value) is bool else INT, value, value, int(value))
+
+
 def argument(value: int) -> Expr:
     """An integer that is passed to the kernel, so that layers can share it."""
     return Expr("scalar", (), INT, value, value, value)
@@ -92,7 +99,9 @@ def constant(value: Any, kind: str = INT) -> Expr:
     if form is int or form is float or form is bool:
         if kind in (FLOAT, DOUBLE):
             return Expr("literal", (), kind, data=float(np.float32(value) if kind == FLOAT else value))
-        return Expr("literal", (), BOOL if form is bool else INT, value, value, int(value))
+        return _literal(value)
+    if form is np.int64:
+        return argument(int(value))
     family = value.dtype.kind
     if family == "b":
         return Expr("ne", (constant(value.astype(np.int32)), constant(0)), BOOL)
@@ -110,11 +119,13 @@ def constant(value: Any, kind: str = INT) -> Expr:
 
 def unify(a: Any, b: Any) -> tuple[Expr, Expr]:
     """Two values, of which at least one is not a Python number, as expressions of one kind."""
-    if type(a) in _NUMBERS:
-        b = constant(b)
-        return constant(a, b.kind), b
-    a = constant(a)
-    b = constant(b, a.kind)
+    if type(a) is not Expr:
+        if type(a) in _NUMBERS:
+            b = constant(b)
+            return constant(a, b.kind), b
+        a = constant(a)
+    if type(b) is not Expr:
+        b = constant(b, a.kind)
     if a.kind == b.kind:
         return a, b
     kind = DOUBLE if DOUBLE in (a.kind, b.kind) else FLOAT
@@ -155,26 +166,27 @@ def _monotonic(op: str, function: Callable[[int, int], int], a: Expr, b: Expr) -
     """An operation whose extremes lie at the corners of its operands' ranges."""
     if a.kind != INT:
         return Expr(op, (a, b), a.kind)
-    corners = function(a.low, b.low), function(a.low, b.high), function(a.high, b.low), function(a.high, b.high)
-    return Expr(op, (a, b), INT, min(corners), max(corners))
+    corners = [function(a.low, b.low), function(a.low, b.high), function(a.high, b.low), function(a.high, b.high)]
+    corners.sort()
+    return Expr(op, (a, b), INT, corners[0], corners[3])
 
 
 def _add(a: Expr, b: Expr) -> Expr:
-    return a if known(b) == 0 else _monotonic("add", int.__add__, a, b)
+    return a if known(b) == 0 else Expr("add", (a, b), a.kind, a.low + b.low, a.high + b.high)
 
 
 def _subtract(a: Expr, b: Expr) -> Expr:
-    return a if known(b) == 0 else _monotonic("sub", int.__sub__, a, b)
+    return a if known(b) == 0 else Expr("sub", (a, b), a.kind, a.low - b.high, a.high - b.low)
 
 
 def _multiply(a: Expr, b: Expr) -> Expr:
-    return a if known(b) == 1 else _monotonic("mul", int.__mul__, a, b)
+    return a if known(b) == 1 else _monotonic("mul", operator.mul, a, b)
 
 
 def _shift_left(a: Expr, b: Expr) -> Expr:
     if b.low < 0 or b.high > 63:
         raise Untraceable
-    return _monotonic("shl", int.__lshift__, a, b)
+    return _monotonic("shl", operator.lshift, a, b)
 
 
 def _shift_right(a: Expr, b: Expr) -> Expr:
@@ -194,7 +206,7 @@ def _shift_right(a: Expr, b: Expr) -> Expr:
         return _shift_right(upper, argument(b.low - 32) if b.op == "scalar" else _subtract(b, constant(32)))
     if a.type == "i32" and b.high > 31:
         b = _extreme("min", b, constant(31))
-    return _monotonic("shr", int.__rshift__, a, b)
+    return _monotonic("shr", operator.rshift, a, b)
 
 
 def _extreme(op: str, a: Expr, b: Expr) -> Expr:
@@ -202,7 +214,8 @@ def _extreme(op: str, a: Expr, b: Expr) -> Expr:
         raise Untraceable
     if a.low >= b.high or b.low >= a.high:
         return a if (a.low >= b.high) == (op == "max") else b
-    return _monotonic(op, max if op == "max" else min, a, b)
+    choose = max if op == "max" else min
+    return Expr(op, (a, b), INT, choose(a.low, b.low), choose(a.high, b.high))
 
 
 def _bitwise(op: str, a: Expr, b: Expr) -> Any:

@@ -8,7 +8,7 @@ import math
 import struct
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +64,10 @@ class Body:
                 self.folds.append(fold)
             parts = tuple(map(self._visit, fold.starts + fold.states + fold.steps + fold.checks))
             detail = index, len(fold.extents), _unrolled(fold), parts
-        structure.append((op, expr.type, detail, *map(self._visit, expr.args)))
+        entry: tuple[Hashable, ...] = op, expr.type, detail
+        for arg in expr.args:
+            entry += (self._visit(arg),)
+        structure.append(entry)
         number = self._numbers[expr] = len(structure)
         return number
 
@@ -134,15 +137,19 @@ class _Access(NamedTuple):
 
     @classmethod
     def of(cls, view: View) -> "_Access":
-        size, last = view.dtype.itemsize, view.strides[-1]
-        tabled = tuple([isinstance(stride, OffsetTable) for stride in view.strides])
-        along_row = "dense" if last == size else "same" if last == 0 else "apart"
-        return cls(_lane_type(view), size, view.buffer is SCRATCH, tabled, len(view.window), along_row)
+        last = view.strides[-1]
+        along_row = "dense" if last == view.dtype.itemsize else "same" if last == 0 else "apart"
+        return _access(view.dtype, view.buffer is SCRATCH, len(view.window), along_row, *map(type, view.strides))
 
 
-def _lane_type(view: View) -> str:
-    size = view.dtype.itemsize
-    return f"i{8 * size}" if view.dtype.kind != "f" else FLOAT if size == 4 else DOUBLE
+@cache
+def _access(dtype: np.dtype[Any], in_scratch: bool, window: int, along_row: str, *strides: type) -> _Access:
+    tabled = tuple(stride is OffsetTable for stride in strides)
+    return _Access(_lane_type(dtype), dtype.itemsize, in_scratch, tabled, window, along_row)
+
+
+def _lane_type(dtype: np.dtype[Any]) -> str:
+    return f"i{8 * dtype.itemsize}" if dtype.kind != "f" else FLOAT if dtype.itemsize == 4 else DOUBLE
 
 
 @lru_cache(4096)
@@ -292,7 +299,8 @@ class _LoopFunction(Function):
             for lane in range(self.lanes):
                 index = self.emit(f"extractelement {self.vector('i32')} {indices}, i32 {lane}")
                 pointers.append(self.advance(table, self.emit(f"zext i32 {index} to i64"), expr.data.dtype.itemsize))
-            return self.resize(self._gather(_lane_type(expr.data), pointers), _lane_type(expr.data), expr.type)
+            type = _lane_type(expr.data.dtype)
+            return self.resize(self._gather(type, pointers), type, expr.type)
         if expr.op == "fold":
             fold, index = expr.data
             if id(fold) not in self.fold_results:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,17 +21,24 @@ def address_of(array: Array) -> int:
 
 
 class Buffer:
-    __slots__ = ("address", "memory", "nbytes")
+    __slots__ = ("_address", "memory", "nbytes")
 
     def __init__(self, nbytes: int, memory: Array | None = None) -> None:
         self.nbytes = nbytes
-        self.address = 0
+        self.memory: Array | None = None
+        self._address = 0
         if memory is not None:
             self.place(memory)
 
     def place(self, memory: Array) -> None:
         self.memory = memory
-        self.address = address_of(memory)
+
+    @property
+    def address(self) -> int:
+        """0 until it has memory. Found late, as most constants only help to prove something."""
+        if not self._address and self.memory is not None:
+            self._address = address_of(self.memory)
+        return self._address
 
 
 SCRATCH = Buffer(0)  # addresses are offsets into the running thread's own memory
@@ -76,7 +84,7 @@ class View:
 
     def numpy(self) -> Array:
         memory = self.buffer.memory
-        if memory.flags.c_contiguous:
+        if memory is not None and memory.flags.c_contiguous:
             return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
         raise AssertionError("only dense buffers are opened")
 
@@ -164,6 +172,7 @@ def cache_lines(nbytes: int) -> int:
     return -(-nbytes // 64) * 64
 
 
+@lru_cache(1024)
 def dense_strides(shape: Shape, itemsize: int) -> Shape:
     strides = []
     for size in reversed(shape):

@@ -9,7 +9,6 @@ from tosakit.errors import Finding, Status, raise_for
 from tosakit.graph import Node, Unranked, Value
 from tosakit.numerics.arithmetic import Arithmetic, Values, Violation
 from tosakit.numerics.dtypes import FP32, I64, SHAPE, TYPES_OF_1_0, DType, Shape
-from tosakit.numerics.packing import unpack
 from tosakit.ops import fields
 from tosakit.ops.accuracy import Accuracy
 from tosakit.ops.checking import Abandon, Check, finding_at
@@ -49,11 +48,17 @@ class Operator:
     attribute_fields: ClassVar[list[Attribute[Any]]]
     _rows: ClassVar[dict[tuple[DType | None, ...], list[Row]]]
     _bound_columns: ClassVar[list[str]]
+    _takes_shapes: ClassVar[bool]
+    _known_rows: ClassVar[dict[tuple[object, ...], Row]]  # by version, accumulator and the types of the tensors
 
     row: Row
     series: tuple[int, int]  # the graph's version
     traceable = True  # otherwise `evaluate` takes only arrays, and is kept out of generated code
     doomed: Finding | None = None  # a REQUIRE that fails whenever this operator runs
+    operands: list[Value]  # the inputs that `evaluate` takes: all but shapes
+    operand_fields: list[Operand[Any]]
+    dynamic_operands: tuple[str, ...] = ()
+    _run_time_rules: tuple[tuple[int, OperandRule], ...] = ()
 
     def __init_subclass__(cls, name: str = "") -> None:
         if not name:
@@ -69,10 +74,11 @@ class Operator:
         cls.output_fields = [field for field in found if isinstance(field, fields.Output | fields.Outputs)]
         cls.input_fields = [field for field in found if isinstance(field, Operand) and field not in cls.output_fields]
         cls.attribute_fields = [field for field in found if isinstance(field, Attribute)]
+        cls._takes_shapes = any(field.type is SHAPE for field in cls.input_fields)
         bound = {field.type for field in cls.input_fields + cls.output_fields}
         bound |= {"Scale"} | {"Acc" for field in found if isinstance(field, fields.AccumulatorType)}
         cls._bound_columns = [column for column in cls.columns.split() if column in bound]
-        cls._rows = {}
+        cls._rows, cls._known_rows = {}, {}
 
     @classmethod
     def _index_rows(cls) -> dict[tuple[DType | None, ...], list[Row]]:
@@ -89,10 +95,6 @@ class Operator:
         self.node = node
         self.inputs = inputs
         self.outputs = outputs
-        self.operands: list[Value] = []  # the inputs that `evaluate` takes: all but shapes
-        self.operand_fields: list[Operand[Any]] = []
-        self.dynamic_operands: list[str] = []
-        self._run_time_rules: list[tuple[int, OperandRule]] = []
 
     @classmethod
     def result_type(cls, inputs: Sequence[Value], attributes: dict[str, Any], column: str = "") -> DType:
@@ -135,11 +137,12 @@ class Operator:
 
     def arguments(self, arith: Arithmetic, stored: Sequence[Values]) -> list[Values]:
         """What `evaluate` takes, from the stored operands. Applies the rules that `check` could not."""
-        arguments = []
-        for array, value, field in zip(stored, self.operands, self.operand_fields):
-            if not self.moves_data and not field.stored:
-                array = arith.read(array.reshape(()) if field.constant and value.shape == (1,) else array, value.dtype)
-            arguments.append(array)
+        arguments = list(stored)
+        for index, field in enumerate(self.operand_fields if not self.moves_data else ()):
+            if not field.stored:
+                array, value = stored[index], self.operands[index]
+                single = field.constant and value.shape == (1,)
+                arguments[index] = arith.read(array.reshape(()) if single else array, value.dtype)
         for index, rule in self._run_time_rules:
             unread = self.moves_data or self.operand_fields[index].stored
             values = arith.read(stored[index], self.operands[index].dtype) if unread else arguments[index]
@@ -163,27 +166,40 @@ class Operator:
             return results
         return [arith.write(result, value.dtype) for result, value in zip(results, self.outputs)]
 
-    def declare(self, check: Check) -> list[tuple[Operand[Any], Value]]:
-        """Apply the rules that the declarations state, and pair the inputs with their fields. May raise `Abandon`."""
+    def declare(self, check: Check) -> list[Operand[Any]]:
+        """Apply the rules that the declarations state, and return the field of each input. May raise `Abandon`."""
         check.node, self.series = self.node, check.version.series
-        inputs = self._bind(check, "input", self.input_fields, self.inputs)
-        outputs = self._bind(check, "output", self.output_fields, self.outputs)
-        self._check_attribute_kinds(check)
-        usable = self._check_types(check, inputs + outputs)
-        usable &= self._check_dims(check, inputs)
-        if not self._check_attributes(check) or not usable:
+        taken = self._bind(check, "input", self.input_fields, self.inputs)
+        made = self._bind(check, "output", self.output_fields, self.outputs)
+        attributes = self._given_attributes(check)
+        values = self.inputs + self.outputs
+        acc = self.node.attributes.get("acc_type") if "Acc" in self._bound_columns else None
+        key = self.series, acc, len(taken), *[value.dtype for value in values]
+        row = self._known_rows.get(key) or self._find_row(check, list(zip(taken + made, values)))
+        if row:
+            self.row = row
+            if len(key) < 12:  # longer lists come in too many forms to keep
+                self._known_rows[key] = row
+            if row.since > V1_0:
+                self._suit_draft_types()
+        usable = self._check_dims(check, taken)
+        for field, given in zip(self.attribute_fields, attributes):
+            setattr(self, field.name, value := field.checked(check, given, self.inputs))
+            usable &= value is not fields.UNUSABLE
+        if not (row and usable):
             raise Abandon
-        return inputs
+        return taken
 
     def derive(self, check: Check) -> list[Shape]:
         """Apply every rule but those on the outputs' shapes, and return what these must be. May raise `Abandon`."""
-        for field, value in self.declare(check):
-            if field.type is SHAPE:
-                if not field.many:
+        taken = self.declare(check)
+        self.operands, self.operand_fields = self.inputs, taken
+        if self._takes_shapes:
+            self.operands = [value for field, value in zip(taken, self.inputs) if field.type is not SHAPE]
+            self.operand_fields = [field for field in taken if field.type is not SHAPE]
+            for field, value in zip(taken, self.inputs):
+                if field.type is SHAPE and not field.many:
                     setattr(self, field.name, self.known(check, value, field.name))
-            else:
-                self.operands.append(value)
-                self.operand_fields.append(field)
         try:
             shapes = self.infer(check)
         except Abandon:
@@ -208,9 +224,8 @@ class Operator:
             computed = types[: -1 if self.name in ("ARGMAX", "ARGMIN") else None]  # an index is small in any type
             self.traceable &= not any(dtype is I64 or dtype in MX_ONLY for dtype in computed)
 
-    def _bind(
-        self, check: Check, side: str, declared: list[Operand[Any]], values: list[Value]
-    ) -> list[tuple[Operand[Any], Value]]:
+    def _bind(self, check: Check, side: str, declared: list[Operand[Any]], values: list[Value]) -> list[Operand[Any]]:
+        """Name the values after their fields, and return the field of each."""
         many = bool(declared) and declared[-1].many
         single = len(declared) - many
         if len(values) < single or (len(values) > single and not many):
@@ -218,16 +233,15 @@ class Operator:
             wanted = f"{'at least ' * many}{single} ({names})" if declared else "none"
             found = f"{len(values)} {side}{'s' * (len(values) != 1)}"
             check.stop_if(True, f"{side}-count", "has {}; expected {}", found, wanted)
-        pairs = list(zip(declared[:single], values))
-        for field, value in pairs:
+        for field, value in zip(declared, values):
             setattr(self, field.name, value)
-        if many:
-            setattr(self, declared[-1].name, values[single:])
-            check.limit(len(values) - single, "max_tensor_list_size", "the length of {}", declared[-1].name)
-            pairs += [(declared[-1], value) for value in values[single:]]
-        return pairs
+        if not many:
+            return declared
+        setattr(self, declared[-1].name, values[single:])
+        check.limit(len(values) - single, "max_tensor_list_size", "the length of {}", declared[-1].name)
+        return declared[:single] + declared[single:] * (len(values) - single)
 
-    def _check_types(self, check: Check, pairs: list[tuple[Operand[Any], Value]]) -> bool:
+    def _find_row(self, check: Check, pairs: list[tuple[Operand[Any], Value]]) -> Row | None:
         bound: dict[str, DType | None] = {}
         if "Acc" in self._bound_columns:
             bound["Acc"] = self.node.attributes.get("acc_type")
@@ -249,10 +263,7 @@ class Operator:
         rows = (self._rows or self._index_rows()).get(key, []) if not wanted else []
         for row in rows:
             if row.since <= self.series:
-                self.row = row
-                if row.since > V1_0:
-                    self._suit_draft_types()
-                return True
+                return row
         found = [f"{field.name} {value.dtype}" for field, value in pairs[:12]]
         found += [f"acc_type {bound.get('Acc') or 'unset'}"] * ("Acc" in bound)
         if rows:
@@ -269,86 +280,48 @@ class Operator:
             )
             advice += f" or {len(near) - 24} more" * (len(near) > 24)
         check.error_if(True, "types", "unsupported types ({}); {}", ", ".join(found), advice)
-        return False
+        return None
 
-    def _check_dims(self, check: Check, pairs: list[tuple[Operand[Any], Value]]) -> bool:
+    def _check_dims(self, check: Check, taken: list[Operand[Any]]) -> bool:
         before = len(check.findings)
-        sizes: dict[str, tuple[int, str]] = {}
-        for field, value in pairs:
-            rank = len(value.shape)
-            if rank < field.min_rank or (field.dims and rank != len(field.dims)):
-                if isinstance(value.shape, Unranked):
-                    continue
-                wanted = f"{len(field.dims)} [{','.join(field.dims)}]" if field.dims else f"at least {field.min_rank}"
-                check.error_if(True, "rank", "{} has shape {}; expected rank {}", field.name, list(value.shape), wanted)
+        sizes: dict[str, int] = {}
+        for field, value in zip(taken, self.inputs):
+            shape, dims = value.shape, field.dims
+            if len(shape) < field.min_rank or (dims and len(shape) != len(dims)):
+                wanted = f"{len(dims)} [{','.join(dims)}]" if dims else f"at least {field.min_rank}"
+                message = "{} has shape {}; expected rank {}"
+                check.error_if(not isinstance(shape, Unranked), "rank", message, field.name, list(shape), wanted)
                 continue
-            for dim, size in zip(field.dims, value.shape):
-                expected, source = (int(dim), "") if dim.isdigit() else sizes.setdefault(dim, (size, field.name))
+            for dim, size in zip(dims, shape):
+                expected = sizes.setdefault(dim, int(dim) if dim.isdigit() else size)
                 if size != expected and -1 not in (size, expected):
-                    wanted = f"{dim} = {expected}, as in {source}" if source else f"[{expected}]"
-                    check.error_if(
-                        True, "dimension", "{} has shape {}; expected {}", field.name, list(value.shape), wanted
-                    )
+                    fitting = (each for each, other in zip(taken, self.inputs) if len(other.shape) == len(each.dims))
+                    source = next(each.name for each in fitting if dim in each.dims)
+                    wanted = f"[{expected}]" if dim.isdigit() else f"{dim} = {expected}, as in {source}"
+                    check.error_if(True, "dimension", "{} has shape {}; expected {}", field.name, list(shape), wanted)
         return len(check.findings) == before
 
-    def _check_attribute_kinds(self, check: Check) -> None:
-        """Files always pass this; a graph made in Python may not."""
-        usable = True
+    def _given_attributes(self, check: Check) -> list[Any]:
+        """Those of files are always of the right kind; a graph made in Python may have others."""
+        before, given = len(check.findings), []
         for field in self.attribute_fields:
-            if not field.accepts(value := self.node.attributes.get(field.name, field.default)):
-                check.error_if(
-                    True, "attribute-type", "{} is {!r:.60}; expected {}", field.name, value, field.described
-                )
-                usable = False
-        if not usable:
+            given.append(value := self.node.attributes.get(field.name, field.default))
+            if not field.accepts(value):
+                message = "{} is {!r:.60}; expected {}"
+                check.error_if(True, "attribute-type", message, field.name, value, field.described)
+        if len(check.findings) > before:
             raise Abandon
-
-    def _check_attributes(self, check: Check) -> bool:
-        usable = True
-        for field in self.attribute_fields:
-            name = field.name
-            value = self.node.attributes.get(name, field.default)
-            if isinstance(field, fields.Ints):
-                value = tuple(map(int, value))
-                wrong_length = field.length not in (None, len(value))
-                too_small = field.at_least is not None and min(value, default=field.at_least) < field.at_least
-                check.error_if(
-                    wrong_length, f"{name}-length", "{} is {}; expected {} values", name, list(value), field.length
-                )
-                check.error_if(
-                    too_small, f"{name}-range", "{} is {}; each must be at least {}", name, list(value), field.at_least
-                )
-                usable &= not (wrong_length or too_small)
-                if field.level and value:
-                    check.limit(max(value), field.level, "the largest of {} {}", name, list(value))
-            elif isinstance(field, fields.Choice):
-                # Writers leave nan_mode unset where it has no effect, and the specification gives it a default.
-                value = field.default if value == "UNKNOWN" else value
-                if value not in field.choices:
-                    check.error_if(
-                        True, f"{name}-value", "{} is {}; expected {}", name, value, " or ".join(field.choices)
-                    )
-                    usable = False
-            elif isinstance(field, fields.BlockSize) and value not in field.choices:
-                expected = " or ".join(map(str, field.choices))
-                check.error_if(True, f"{name}-value", "{} is {}; expected {}", name, value, expected)
-                usable = False
-            elif isinstance(field, fields.Element):
-                dtype = self.inputs[0].dtype.element or self.inputs[0].dtype
-                check.stop_if(len(value) < dtype.byte_size(1), f"{name}-length", "{} holds no {} value", name, dtype)
-                value = unpack(value, dtype, ())
-            setattr(self, name, value)
-        return usable
+        return given
 
     def _check_constant_operands(self, check: Check) -> None:
-        for index, (field, value) in enumerate(zip(self.operand_fields, self.operands)):
-            array = check.constants.get(value)
+        for index, field in enumerate(self.operand_fields):
+            array = check.constants.get(value := self.operands[index])
             if array is None and field.constant:
-                self.dynamic_operands.append(field.name)
+                self.dynamic_operands += (field.name,)
             if not field.rule:
                 continue
             if array is None:
-                self._run_time_rules.append((index, field.rule))
+                self._run_time_rules += ((index, field.rule),)
                 continue
             try:
                 single = array.size == 1

@@ -1,6 +1,7 @@
 """The declarations that an operator class is made of: its inputs, attributes and outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -8,8 +9,11 @@ import numpy as np
 from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import BLOCK, I8, SHAPE, Array, DType, Shape
+from tosakit.numerics.packing import unpack
+from tosakit.ops.checking import Check
 
 T = TypeVar("T")
+UNUSABLE: Any = object()  # an attribute whose fault leaves the operator's other rules without meaning
 OperandRule = Callable[[Any, Arithmetic, Values], None]
 
 
@@ -93,6 +97,15 @@ class Attribute(Field[T]):
     def accepts(self, value: Any) -> bool:
         return isinstance(value, self.kinds)
 
+    def checked(self, check: Check, value: Any, inputs: list[Value]) -> T:
+        """What the operator holds for a value that is accepted, once the declared rules have been applied."""
+        return value
+
+    def _refuse(self, check: Check, value: Any, choices: Sequence[object]) -> T:
+        expected = " or ".join(map(str, choices))
+        check.error_if(True, f"{self.name}-value", "{} is {}; expected {}", self.name, value, expected)
+        return UNUSABLE
+
 
 class Int(Attribute[int]):
     default = 0
@@ -104,6 +117,9 @@ class BlockSize(Int):
 
     def __init__(self, *choices: int) -> None:
         self.choices = choices or (BLOCK,)
+
+    def checked(self, check: Check, value: Any, inputs: list[Value]) -> int:
+        return value if value in self.choices else self._refuse(check, value, self.choices)
 
 
 class Flag(Attribute[bool]):
@@ -119,8 +135,18 @@ class Ints(Attribute[Shape]):
         self.length, self.at_least, self.level = length, at_least, level
 
     def accepts(self, value: Any) -> bool:
-        is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
-        return is_list and all(isinstance(item, Int.kinds) for item in value)
+        is_list = isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.ndim == 1)
+        return is_list and all(map(isinstance, value, repeat(Int.kinds)))
+
+    def checked(self, check: Check, value: Any, inputs: list[Value]) -> Shape:
+        name, numbers = self.name, list(map(int, value))
+        if wrong_length := self.length not in (None, len(numbers)):
+            check.error_if(True, f"{name}-length", "{} is {}; expected {} values", name, numbers, self.length)
+        if too_small := numbers and self.at_least is not None and min(numbers) < self.at_least:
+            check.error_if(True, f"{name}-range", "{} is {}; each must be at least {}", name, numbers, self.at_least)
+        if self.level and numbers:
+            check.limit(max(numbers), self.level, "the largest of {} {}", name, numbers)
+        return UNUSABLE if wrong_length or too_small else tuple(numbers)
 
 
 class Choice(Attribute[str]):
@@ -131,6 +157,11 @@ class Choice(Attribute[str]):
 
     def __init__(self, *choices: str) -> None:
         self.choices = choices
+
+    def checked(self, check: Check, value: Any, inputs: list[Value]) -> str:
+        # Writers leave nan_mode unset where it has no effect, and the specification gives it a default.
+        value = self.default if value == "UNKNOWN" else value
+        return value if value in self.choices else self._refuse(check, value, self.choices)
 
 
 class NanMode(Choice):
@@ -165,3 +196,8 @@ class Element(Attribute[Array]):
 
     default = b""
     kinds, described = Blob.kinds, "packed bytes"
+
+    def checked(self, check: Check, value: Any, inputs: list[Value]) -> Array:
+        dtype = inputs[0].dtype.element or inputs[0].dtype
+        check.stop_if(len(value) < dtype.byte_size(1), f"{self.name}-length", "{} holds no {} value", self.name, dtype)
+        return unpack(value, dtype, ())

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic, Values, Weights
 from tosakit.numerics.dtypes import BF16, FP8E4M3, FP8E5M2, FP16, FP32, I8, I16, I32, I48, Array, Shape
 from tosakit.numerics.window import Axis, Window
@@ -56,10 +55,10 @@ class MatMul(Operator, name="MATMUL"):
     def macs(self) -> int:
         return self.output.size * self.dot_length
 
-    def _check_dims(self, check: Check, pairs: list[tuple[Operand[Any], Value]]) -> bool:
+    def _check_dims(self, check: Check, taken: list[Operand[Any]]) -> bool:
         if self.series > V1_0:
-            pairs = [(_MATRICES.get(field.name, field), value) for field, value in pairs]
-        return super()._check_dims(check, pairs)
+            taken = [_MATRICES.get(field.name, field) for field in taken]
+        return super()._check_dims(check, taken)
 
     def infer(self, check: Check) -> Shape:
         a, b = self.a.shape, self.b.shape

@@ -13,7 +13,7 @@ from tosakit import limits
 from tosakit.checker import analyse
 from tosakit.dynamic import require_static, with_family
 from tosakit.errors import InputError, Unsupported, listing, raise_for
-from tosakit.graph import Names, Value, specialize
+from tosakit.graph import Names, NoCollections, Value, specialize
 from tosakit.graph_files import Source, load
 from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
@@ -68,8 +68,9 @@ class Interpreter:
             raise InputError(f"unknown engine {engine!r}; expected 'auto', 'numpy' or 'compiled'")
         if threads is not None and threads < 1:
             raise InputError(f"threads is {threads}; expected at least 1")
-        self.graph = load(graph)
-        self.program = analyse(self.graph, level_named(level))
+        with NoCollections():
+            self.graph = load(graph)
+            self.program = analyse(self.graph, level_named(level))
         raise_for(self.program.findings)
         if self.program.open:
             with_family(self.graph)
@@ -244,7 +245,8 @@ class Interpreter:
             else:
                 from tosakit.runtime.plan import Plan
 
-                self._runners[key] = Plan(routine, wanted, self._constant, self.precise, self.threads, self.target)
+                with NoCollections():
+                    self._runners[key] = Plan(routine, wanted, self._constant, self.precise, self.threads, self.target)
         return self._runners[key]
 
 

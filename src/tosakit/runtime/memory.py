@@ -29,7 +29,7 @@ class _Arena:
 
 def place(uses: Sequence[Iterable[Buffer]]) -> None:
     """Give memory to the buffers that each step uses and that have none."""
-    steps = [[buffer for buffer in dict.fromkeys(buffers) if not buffer.address] for buffers in uses]
+    steps = [[buffer for buffer in dict.fromkeys(buffers) if buffer.memory is None] for buffers in uses]
     last = {buffer: time for time, buffers in enumerate(steps) for buffer in buffers}
     arena = _Arena()
     offsets: dict[Buffer, int] = {}

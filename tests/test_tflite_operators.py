@@ -105,6 +105,24 @@ def test_batch_matmul_multiplier_has_the_kernels_precision():
         assert_converts(m, 0, f"seed {seed}")
 
 
+def test_batch_matmul_to_int32_refuses_zero_points():
+    m = Model()
+    inputs = [m.input("int8", [2, 2], (1, zero)) for zero in (0, 3)]
+    m.op("BATCH_MATMUL", inputs, m.output("int32"), "BatchMatMul")
+    with pytest.raises(tosakit.Unsupported, match="zero points are 0"):
+        tosakit.load(m.data())
+
+
+@pytest.mark.parametrize("name", ["EQUAL", "LESS"])
+@pytest.mark.parametrize("scales", [(1e-4, 1e-4), (1e-4, 1.3e-4), (3e-3, 2e-4), (3, 1.7), (1e-7, 1e-2)])
+def test_int16_comparisons_of_near_values(name, scales):
+    m = Model()
+    b = m.rng.integers(-32768, 32768, 20000)
+    a = np.clip(np.rint(b * scales[1] / scales[0]) + m.rng.integers(-1, 2, len(b)), -32768, 32767)
+    m.op(name, [m.input("int16", x.shape, (scale, 0), x) for x, scale in zip((a, b), scales)], m.output("bool"))
+    assert_converts(m)
+
+
 @pytest.mark.parametrize(("dtype", "bias_type"), [("int8", "int32"), ("int16", "int64")])
 @pytest.mark.parametrize("divisor", [2, 6, 10, 14, 22, 49 * 2, 3 << 18, 5 << 21, 7 << 30])
 def test_fully_connected_rounds_ties_as_fp64_does(dtype, bias_type, divisor):

@@ -114,10 +114,8 @@ def batch_matmul(m, name, dtype):
     quant = m.quant(b_type, 2) if b_type == dtype else (0.01, 0)
     if (dtype, b_type) == ("float32", "int8"):  # with more batch axes, LiteRT takes some rows' scales for others'
         a, b = a[-3:], b[-2:]
-    inputs = [
-        m.input(dtype, a, m.quant(dtype)),
-        m.operand(symmetric(m.random(b_type, b), b_type != dtype), b_type, quant),
-    ]
+    a_quant, quant = ((0.1, 0), (0.01, 0)) if out_type == "int32" else (m.quant(dtype), quant)
+    inputs = [m.input(dtype, a, a_quant), m.operand(symmetric(m.random(b_type, b), b_type != dtype), b_type, quant)]
     fields = {"adj_x": adj_x, "adj_y": adj_y, "asymmetric_quantize_inputs": m.flag()}
     m.op(name, inputs, m.output(out_type, m.quant(out_type, 30)), "BatchMatMul", **fields)
 

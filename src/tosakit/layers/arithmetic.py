@@ -179,9 +179,14 @@ def power(base: Tensor, exponent: Any) -> Tensor:
 
 
 def compare(a: Tensor, relation: str, b: Tensor) -> Tensor:
-    """`relation` is one of <, <=, ==, !=, >= and >. Quantized values are compared in steps of 1/256."""
+    """`relation` is one of <, <=, ==, !=, >= and >. Quantized values are compared on LiteRT's common scale: in steps
+    of 1/256 if they have 8 bits, and of 1/8192 of the larger scale if 16."""
     one_of(relation, "relation", *_RELATIONS)
-    a, b = (widened(x, 8, x.step) if is_scaled(a) else codes(x) for x in (a, b))
+    if is_scaled(a):
+        shift, unit = (14, 2 * float(max(a.step, b.step))) if a.dtype is I16 else (8, 1.0)
+        a, b = (widened(x, shift, float(x.step) / unit) for x in (a, b))
+    else:
+        a, b = codes(a), codes(b)
     return _RELATIONS[relation](a, b)
 
 

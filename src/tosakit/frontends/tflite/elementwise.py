@@ -81,10 +81,8 @@ _RELATIONS = {"EQUAL": "==", "NOT_EQUAL": "!=", "LESS": "<", "LESS_EQUAL": "<=",
 
 
 @rule("EQUAL NOT_EQUAL", ANY)
-@rule("LESS LESS_EQUAL GREATER GREATER_EQUAL", f"{ANY} -bool", note="int16 codes are compared without their scales")
+@rule("LESS LESS_EQUAL GREATER GREATER_EQUAL", f"{ANY} -bool")
 def _compare(op: Op, a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype is I16 and op.source.name not in ("EQUAL", "NOT_EQUAL"):
-        a, b = a.typed(I16), b.typed(I16)
     return layers.compare(a, _RELATIONS[op.source.name], b)
 
 

@@ -75,7 +75,9 @@ def _fully_connected(op: Op, x: Tensor, weight: Tensor, bias: Tensor | None = No
 
 @rule("BATCH_MATMUL", f"{FLOAT} int8 int16", note=HYBRID)
 def _batch_matmul(op: Op, a: Tensor, b: Tensor) -> Tensor:
-    if op.source.outputs[0].type == "int32":  # that kernel ignores zero points
+    if op.source.outputs[0].type == "int32":
+        if any(x.quant and x.zero for x in (a, b)):
+            raise Unsupported("its int32 output needs inputs whose zero points are 0")
         a, b = a.typed(a.dtype), b.typed(b.dtype)
     swaps = op.options["transpose_a"], op.options["transpose_b"]
     return layers.batch_matmul(a, hybrid_weight(a, b), op.out, *swaps, op.dynamic)

@@ -142,7 +142,7 @@ def select(m, name, dtype):
 @case("CAST")
 def cast(m, name, dtype):
     data, target = m.random(dtype, m.shape()), m.pick("float32", "float16", "int8", "uint8", "int16", "int32", "bool")
-    data = np.abs(data) if target == "uint8" and data.dtype.kind == "f" else data
+    data = np.abs(data).astype(dtype) if target == "uint8" and data.dtype.kind in "fc" else data
     m.op(name, [m.input(dtype, data.shape, None, data)], m.output(target))
 
 

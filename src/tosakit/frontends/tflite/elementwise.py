@@ -120,11 +120,13 @@ def _select(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return select(condition, a, b)
 
 
-@rule("CAST", ANY)
+@rule("CAST", f"{ANY} complex64")
 def _cast(op: Op, x: Tensor) -> Tensor:
     result = op.source.outputs[0]
     if result.type in ("complex64", "int4"):
         raise Unsupported(f"it cannot give {result.type}")
+    if (source := op.source.inputs[0]) and source.type == "complex64":
+        x = layers.unstack(x, -1)[0]
     if result.type == "int64" and x.dtype is FP32:
         op.require(abs(x) < 2.0**31, "int64 result must fit int32")
     return layers.cast(x, result.kind)

@@ -14,7 +14,7 @@ from benchmarks.networks import NETWORKS, TYPES
 from tosakit.kernels.driver import Segment
 from tosakit.kernels.targets import target_named
 from tosakit.numerics.dtypes import I8, I16, I32
-from tosakit.runtime import interpreter
+from tosakit.runtime import engines
 from tosakit.runtime.inputs import random_tensor
 
 SEEDS = int(os.environ.get("TOSAKIT_TEST_SEEDS", "3"))
@@ -160,9 +160,45 @@ def test_auto_compiles_only_once_it_pays(segments, monkeypatch):
     x = np.arange(1000) - 500
     assert_same_bits(model.run([x])["abs"], np.abs(x).astype(np.int32))
     assert not segments
-    monkeypatch.setattr(interpreter, "compile_cost", lambda steps: 0)
+    monkeypatch.setattr(engines, "compile_cost", lambda steps: 0)
     assert_same_bits(model.run([x])["abs"], np.abs(x).astype(np.int32))
     assert segments == [True]
+
+
+def test_auto_compiles_a_slow_graph_that_runs_again(segments, monkeypatch):
+    monkeypatch.setattr(engines, "compile_cost", lambda steps: 1 << 60)
+    b = tosakit.Builder()
+    model = tosakit.Interpreter(b.build(b.abs(b.input("x", [500_000], I32))))
+    for expected in [], [True]:
+        model.run([np.ones(500_000, np.int32)])
+        assert segments == expected
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("row", [1, 5, 8, 16, 32, 256])
+def test_byte_tables_at_every_vector_width(target, row):
+    b, table = tosakit.Builder(), seeded("table").permutation(256) - 128
+    graph = b.build(b.table(b.slice(b.input("x", [256, row + 1], I8), (0, 0), (256, row)), table))
+    codes = (np.arange(256)[:, None] + 37 * np.arange(row + 1)) % 256
+    result = tosakit.Interpreter(graph, engine="compiled", target=target).run([codes - 128])["table"]
+    assert result.tolist() == table[codes[:, :row]].tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "fp16", "bf16", "fp32", "fp8e5m2"])
+@pytest.mark.parametrize("constant", [0, 1])
+def test_one_channel_with_many_filters_equals_each_filter_alone(dtype, constant):
+    b, rng = tosakit.Builder(), seeded("filters", dtype)
+    x = b.input("x", (2, 9, 7, 1), dtype)
+    w = tosakit.Value("w", I8 if x.dtype.is_int else x.dtype, (3, 2, 1, 11))
+    inputs = [random_tensor(value, rng) for value in (x, w)]
+    w = b.const(inputs.pop(), w.dtype) if constant else b.input("w", w.shape, w.dtype)
+    options = {"pad": (1, 1, 2, 0), "stride": (2, 1), "dilation": (1, 2)}
+    options |= {"input_zp": 5, "weight_zp": -3} if dtype == "int8" else {}
+    alone = [b.depthwise_conv2d(x, b.slice(w, (0, 0, 0, m), (3, 2, 1, 1)), **options) for m in range(11)]
+    graph = b.build(b.depthwise_conv2d(x, w, **options), *alone)
+    together, *apart = tosakit.run(graph, inputs).values()
+    assert_same_bits(together, np.concatenate(apart, -1))
+    compare(graph, inputs, SETTINGS)
 
 
 def test_an_int64_index_is_computed_by_a_kernel(segments):

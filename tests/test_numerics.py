@@ -10,6 +10,7 @@ from cases import seeded
 from oracle import elementwise, numbers
 from support import assert_same_bits
 
+import tosakit
 from tosakit.numerics import fixed_point, floats, functions
 from tosakit.numerics.arithmetic import Arithmetic
 from tosakit.numerics.dtypes import BF16, BOOL, DTYPES, FP8E4M3, FP8E5M2, FP16, FP32, I32, public
@@ -187,6 +188,23 @@ def test_fp64_functions_are_good_to_a_few_units(name):
     x = np.concatenate([rng.uniform(-reach, reach, 40000), rng.standard_normal(20000), small, joints])
     actual, expected = evaluate(name, np.concatenate([x, np.nextafter(joints, 0)]))
     assert (np.abs(actual - expected) / np.spacing(np.abs(expected))).max() <= 8
+
+
+@pytest.mark.parametrize("engine", ["numpy", "compiled"])
+def test_fp64_log(engine):
+    def log(x):
+        b = tosakit.Builder()
+        graph = b.build(b.log(b.input("x", [len(x)], "fp32")))
+        return next(iter(tosakit.Interpreter(graph, precise=True, engine=engine).run([np.array(x)]).values()))
+
+    rng = seeded("log")
+    near_one = 1 + np.ldexp(rng.uniform(-1, 1, 10000), rng.integers(-52, 0, 10000))
+    normal = np.concatenate([np.exp(rng.uniform(-708, 709, 20000)), rng.uniform(0.5, 2, 20000), near_one])
+    for x in normal, [5e-324, 1e-310, 3.0]:
+        expected = np.array([math.log(value) for value in x])
+        assert (np.abs(log(x) - expected) / np.spacing(np.abs(expected))).max() <= 3
+    special = log([0.0, -0.0, 1.0, np.inf, -1.0, -np.inf, np.nan])
+    assert_same_bits(special, np.array([-np.inf, -np.inf, 0.0, np.inf, np.nan, np.nan, np.nan]))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

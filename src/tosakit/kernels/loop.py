@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tosakit.kernels import byte_tables
 from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, Fold
 from tosakit.kernels.ir import Function
 from tosakit.kernels.targets import Target
@@ -161,11 +162,12 @@ def _best_width(row: int, most: int, native: int) -> int:
 def loop_call(target: Target, body: Body, nest: Nest) -> Call:
     accesses = tuple([_Access.of(view) for view in nest.views])
     row = _smallest(nest.extents[-1])
-    gathers = any(lookup.data.dtype.itemsize > 1 or not target.has_byte_permute for lookup in body.lookups)
+    gathers = any(lookup.data.dtype.itemsize > 1 or not target.has_byte_shuffle for lookup in body.lookups)
     if gathers or any(access.along_row == "apart" for access in accesses):
         most = min(target.lanes * (1 + bool(body.folds)), 8)
     else:
-        most = 2 * target.vector_bits // (8 * accesses[0].size if body.result.op in ("load", "scalar") else 32)
+        moves = body.result.op in ("load", "scalar") and not body.lookups
+        most = 2 * target.vector_bits // (8 * accesses[0].size if moves else 32)
     lanes = _best_width(row, most, target.lanes)
 
     key = (body.key, accesses, lanes)
@@ -263,20 +265,6 @@ class _LoopFunction(Function):
             )
         return vector
 
-    def _permute(self, table: str, indices: str) -> str:
-        """Look up a table of 256 bytes in four registers."""
-        full, part = "<64 x i8>", self.vector("i8")
-
-        def resized(value: str, source: str, count: int, kept: int) -> str:
-            lanes = ", ".join(f"i32 {lane}" if lane < kept else "i32 poison" for lane in range(count))
-            return self.emit(f"shufflevector {source} {value}, {source} poison, <{count} x i32> <{lanes}>")
-
-        wide = full, resized(indices, part, 64, self.lanes)
-        a, b, c, d = ((full, self.read(full, self.advance(table, 64 * quarter))) for quarter in range(4))
-        low, high = (self.call("llvm.x86.avx512.vpermi2var.qi.512", full, x, wide, y) for x, y in ((a, b), (c, d)))
-        upper = self.emit(f"icmp slt {full} {wide[1]}, zeroinitializer")
-        return resized(self.emit(f"select <64 x i1> {upper}, {full} {high}, {full} {low}"), full, self.lanes, 64)
-
     def compute(self, expr: Expr) -> str:
         if expr.op == "load":
             cursor = self.cursors[expr]
@@ -288,8 +276,9 @@ class _LoopFunction(Function):
             else:
                 loaded = self._gather(type, cursor.lanes(self.start))
             return self.resize(loaded, type, expr.type)
-        if expr.op == "lookup" and expr.data.dtype.itemsize == 1 and self.target.has_byte_permute:
-            return self.resize(self._permute(self.tables[expr][0], self.value(expr.args[0], "i8")), "i8", expr.type)
+        if expr.op == "lookup" and expr.data.dtype.itemsize == 1 and self.target.has_byte_shuffle:
+            found = byte_tables.look_up(self, self.target, self.tables[expr][0], self.value(expr.args[0], "i8"))
+            return self.resize(found, "i8", expr.type)
         if expr.op == "lookup":
             # Lanes that fail a check may hold any index, so keep them inside the table.
             table, last = self.tables[expr]

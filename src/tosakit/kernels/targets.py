@@ -26,6 +26,7 @@ class Target:
         self.has_fp16 = "f16c" in enabled or llvm.get_process_triple().startswith(("aarch64", "arm64"))
         self.has_byte_dot = "avx512vnni" in enabled or "avxvnni" in enabled
         self.has_byte_permute = "avx512vbmi" in enabled
+        self.has_byte_shuffle = "avx2" in enabled
         self._addresses: dict[Hashable, int] = {}
         self._machine = self.machine()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine())

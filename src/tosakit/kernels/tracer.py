@@ -15,7 +15,7 @@ from tosakit.kernels.targets import Target
 from tosakit.kernels.views import Buffer, OffsetTable, Untraceable, View, aligned
 from tosakit.numerics import floats
 from tosakit.numerics.arithmetic import Arithmetic, Combine, Piece, Values, Weights
-from tosakit.numerics.dtypes import BOOL, FP32, FP64, I16, I32, I48, Array, DType, Shape
+from tosakit.numerics.dtypes import BOOL, FP32, FP64, I16, I32, I48, I64, Array, DType, Shape
 from tosakit.numerics.window import Slices, Window
 
 _MOST_PHASES = 256
@@ -154,6 +154,11 @@ class Tracer(Arithmetic):
 
     def leading_zeros(self, values: Values) -> Values:
         return Expr("ctlz", (values,), INT, 0, 32)
+
+    def frexp(self, values: Values) -> tuple[Values, Values]:
+        bits: Values = Expr("bitcast", (values,), INT, I64.min, I64.max)
+        fraction = Expr("bitcast", (bits & (1 << 52) - 1 | 1022 << 52,), DOUBLE)
+        return fraction, convert((bits >> 52) - 1022, DOUBLE)
 
     def lookup(self, table: Values, index: Values) -> Values:
         if _symbolic(table):

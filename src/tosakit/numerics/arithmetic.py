@@ -120,6 +120,11 @@ class Arithmetic:
         """Of 32-bit integers."""
         return 32 - np.frexp(values & 0xFFFFFFFF)[1].astype(np.int64)
 
+    def frexp(self, values: Values) -> tuple[Values, Values]:
+        """As in C, for positive normal fp64 numbers; the exponent is fp64 too."""
+        fraction, exponent = np.frexp(values)
+        return fraction, exponent.astype(np.float64)
+
     def lookup(self, table: Values, index: Values) -> Values:
         return table[index]
 

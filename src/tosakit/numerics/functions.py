@@ -1,6 +1,6 @@
 """fp64 forms of the functions that networks spend time in, good to a few units in the last place.
 
-Each takes the nearest point of a table and adds a short Taylor series. That uses only operations that the kernel
+Each reduces its argument, mostly by a table, and adds a short Taylor series. That uses only operations that the kernel
 generator knows, so NumPy and generated code give the same bits.
 """
 
@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
-from tosakit.numerics.dtypes import Array
+from tosakit.numerics.dtypes import FP64, Array
 
 _EXP_RANGE, _EXP_STEPS = (-746, 710), 16
 _EXP_LAST_FINITE = 709.75  # of the grid; exp itself overflows a little later
@@ -61,6 +61,20 @@ def _small_expm1(r: Values) -> Values:
 def exp(arith: Arithmetic, x: Values) -> Values:
     index, _, rest = _nearest(arith, x, *_EXP_RANGE, _EXP_STEPS, last=_EXP_LAST_FINITE)
     return arith.lookup(_exp_table(), index) * (_small_expm1(rest) + 1.0)
+
+
+def log(arith: Arithmetic, x: Values) -> Values:
+    fraction, exponent = arith.frexp(x)
+    low = fraction < math.sqrt(0.5)
+    fraction, exponent = np.where(low, fraction * 2.0, fraction), np.where(low, exponent - 1.0, exponent)
+    s = (fraction - 1.0) / (fraction + 1.0)  # the logarithm of the fraction is twice atanh(s)
+    square = s * s
+    series: Values = 2 / 21
+    for power in range(19, 1, -2):
+        series = series * square + 2 / power
+    result = exponent * math.log(2) + (series * square * s + s * 2.0)
+    result = np.where(x > 0.0, np.where(x < math.inf, result, x), np.where(x == 0.0, x - math.inf, x * math.nan))
+    return arith.patched(result, (x > 0.0) & (x < FP64.normal_min), np.log, x)
 
 
 def sigmoid(arith: Arithmetic, x: Values) -> Values:

@@ -199,6 +199,8 @@ class DepthwiseConv2d(Conv2d, name="DEPTHWISE_CONV2D"):
         return weight.reshape(-1, self.channels).T
 
     def sums(self, arith: Arithmetic, x: Values, weight: Array, weight_zp: Values) -> Values:
+        if weight.shape[2] == 1 and weight.shape[3] >= 8:  # an ordinary convolution, which has a faster kernel
+            return super().sums(arith, x, weight.transpose(3, 0, 1, 2), weight_zp)
         return arith.window_sum(x, self.window, self.acc_type, Weights(weight, self.weight.dtype, weight_zp))
 
 

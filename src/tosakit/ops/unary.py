@@ -95,7 +95,7 @@ class Exp(Function, name="EXP"):
 
 
 class Log(Function, name="LOG"):
-    function = staticmethod(lambda arith, x: np.log(x))
+    function = staticmethod(functions.log)
     float_accuracy = accuracy.AbsError(lambda x: 5.0, lambda dtype: {"lower_bound": 0.5})
 
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from tosakit.ops import Operator
 
 _FIRST_COMPILE = 40_000_000  # importing LLVM, and the kernels that any plan needs
-PLAN_RUN = 18_000  # of the smallest plan
+_PLAN_RUN = 18_000  # of the smallest plan
+_NOTICEABLE = 500_000
 _PLAN_STEP = 60_000
 
 
@@ -29,6 +30,11 @@ def numpy_cost(steps: Sequence[Operator], precise: bool) -> int:
 def compile_cost(steps: Sequence[Operator]) -> int:
     started = "tosakit.runtime.plan" in sys.modules
     return _FIRST_COMPILE // (20 if started else 1) + _PLAN_STEP * len(steps)
+
+
+def pays(steps: Sequence[Operator], cost: int, runs: int) -> bool:
+    """Whether to compile a block: once it has cost what compiling would, or if it is slow and run again."""
+    return (runs > 1 and cost > _NOTICEABLE) or (cost > _PLAN_RUN and runs * cost > compile_cost(steps))
 
 
 def available_cores() -> int:

@@ -19,7 +19,7 @@ from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
 from tosakit.ops.control import Machine
 from tosakit.runtime.dots import CompiledDots
-from tosakit.runtime.engines import PLAN_RUN, available_cores, compile_cost, numpy_cost
+from tosakit.runtime.engines import available_cores, numpy_cost, pays
 from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned, shape_of
 from tosakit.runtime.stepwise import Recheck, Stepwise, peak_bytes
@@ -83,7 +83,7 @@ class Interpreter:
         self.threads = threads or available_cores()
         self._runners: dict[tuple[str, tuple[Value, ...]], Runner] = {}
         self._costs = {region: numpy_cost(routine.steps, precise) for region, routine in self.program.routines.items()}
-        self._spent = dict.fromkeys(self._costs, 0)
+        self._runs = dict.fromkeys(self._costs, 0)
         self._lock = threading.RLock()
         _alive.add(self)
         # The sum of all the tensors is quick to find, and nearly always far enough below the limit.
@@ -228,11 +228,10 @@ class Interpreter:
         return machine
 
     def _runner(self, region: str, wanted: list[Value], engine: str) -> Runner:
-        self._spent[region] += self._costs[region]
+        self._runs[region] += 1
         routine = self.program.routines[region]
-        if engine == "auto":  # a block is compiled once it has cost about what compiling would
-            pays = self._costs[region] > PLAN_RUN and self._spent[region] > compile_cost(routine.steps)
-            engine = "compiled" if pays else "numpy"
+        if engine == "auto":
+            engine = "compiled" if pays(routine.steps, self._costs[region], self._runs[region]) else "numpy"
         key = (engine + region, tuple(wanted))
         if key not in self._runners:
             if len(self._runners) > 8 * len(self._costs):  # each holds memory, and callers may keep asking for new sets

@@ -1,6 +1,8 @@
 """The `tosakit` command. Each subcommand's module is imported only when it runs, so that --help is quick."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -153,7 +155,7 @@ def guarded(program: str, work: Callable[[], int], cannot: int = CANNOT) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        _import_numpy()
+        _start_process()
         status = work()
         sys.stdout.flush()
         return status
@@ -175,11 +177,19 @@ def guarded(program: str, work: Callable[[], int], cannot: int = CANNOT) -> int:
     return cannot
 
 
-def _import_numpy() -> None:
-    """With BLAS on one thread: it only sees small work here, and its idle threads would spin beside ours."""
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        import_module("numpy")
+def _start_process() -> None:
+    """BLAS gets one thread: it only sees small work here, and its idle threads would spin beside ours. The garbage
+    collector is kept away from the modules, while they load and at exit, which saves a tenth of a short command."""
+    if "numpy" in sys.modules:  # the process is somebody else's
+        return
+    unset = "OPENBLAS_NUM_THREADS" not in os.environ
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()
+    import_module("tosakit.ops")
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
+    if unset:
         del os.environ["OPENBLAS_NUM_THREADS"]
 
 

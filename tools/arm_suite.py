@@ -49,21 +49,22 @@ def sample(folder: Path, count: int | None, seed: int | None = None) -> list[Pat
     return random.Random(seed).sample(tests, count) if count else tests
 
 
-def disagreements(environment: Path, path: Path) -> list[str]:
+def disagreements(environment: Path, path: Path, both_ways: bool = True) -> list[str]:
     case = Case(path, threads=1)
     with tempfile.TemporaryDirectory() as scratch:
         ours, theirs, precise = (Path(scratch, name) for name in ("ours", "theirs", "precise"))
         theirs.mkdir()
         precise.mkdir()
         model = partial(arm_program, environment, "tosa_reference_model", "--test_desc", path, "--output_dir")
-        their_status = model(theirs).returncode
+        their_status = (model(theirs) if both_ways else model(precise, "--precise_mode", 1)).returncode
         try:
             results, status = case.model().run_stored(case.inputs, case.outputs), 0
         except RuleError as error:
             results, status = {}, error.arm_status
         if status or their_status:
             return [f"{path}: our status is {status}, and Arm's {their_status}"] * (status != their_status)
-        model(precise, "--precise_mode", 1).check_returncode()
+        if both_ways:
+            model(precise, "--precise_mode", 1).check_returncode()
         found = []
         outputs = dict(case.description.outputs)
         write_files(npy_files({ours / outputs[name]: (value.dtype, array) for name, (value, array) in results.items()}))
@@ -82,12 +83,15 @@ def disagreements(environment: Path, path: Path) -> list[str]:
             files += ["--bnd_result_file", precise / f"bounds_{file}"] * (precise / f"bounds_{file}").exists()
             judged = arm_program(environment, "tosa_verify", "--test_desc", path, "--ofm_name", name, *files)
             found += [f"{path}: Arm's verifier refuses our {name}: {judged.stderr}"] * bool(judged.returncode)
+        if not both_ways:
+            return found
         verdicts = case.judge({name: read_tensor(theirs / file) for name, file in case.description.outputs})
         return found + [f"{path}: we refuse Arm's {verdict}" for verdict in verdicts if not verdict]
 
 
-def cross_check(environment: Path, tests: Sequence[Path], jobs: int) -> list[str]:
-    results = in_processes(partial(disagreements, environment), tests, jobs, lambda path: [f"{path}: crashed"])
+def cross_check(environment: Path, tests: Sequence[Path], jobs: int, both_ways: bool = True) -> list[str]:
+    work = partial(disagreements, environment, both_ways=both_ways)
+    results = in_processes(work, tests, jobs, lambda path: [f"{path}: crashed"])
     return [line for lines in results for line in lines]
 
 
@@ -96,6 +100,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, help="for Arm's generator, which then makes only the positive tests")
     parser.add_argument("--sample", type=int, help="cross-check only this many tests")
+    parser.add_argument("--one-way", action="store_true", help="leave out Arm's own results, which can take hours")
     parser.add_argument("--tosa-version", default="1.0.2")
     parser.add_argument("-j", "--jobs", type=int, default=available_cores())
     arguments = parser.parse_args()
@@ -105,7 +110,7 @@ def main() -> int:
         generate(environment, arguments.folder, "-j", arguments.jobs, *seeded, version=arguments.tosa_version)
     status = cli.main(["test", str(arguments.folder), "-j", str(arguments.jobs)])
     tests = sample(arguments.folder, arguments.sample)
-    found = cross_check(environment, tests, arguments.jobs)
+    found = cross_check(environment, tests, arguments.jobs, not arguments.one_way)
     print(*found, f"{len(tests)} tests cross-checked: {len(found)} disagreements", sep="\n")
     return int(bool(status or found))
 

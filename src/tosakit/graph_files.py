@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tosakit.errors import FormatError, InputError, Unsupported
-from tosakit.formats import flatbuffer, schema, wire
+from tosakit.formats import flatbuffer_reader, schema, wire
 from tosakit.formats.files import PathLike, read_bytes, reading, write_files
 from tosakit.graph import Graph, NoCollections, specialize
 
@@ -21,7 +21,7 @@ _FOREIGN = {
 
 def load(source: Source, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
     """Read a .tosa, .json, .mlir or .tflite model from a path or bytes. `shapes` fixes inputs' dynamic dimensions."""
-    if isinstance(source, bytes | bytearray | memoryview):
+    if isinstance(source, (bytes, bytearray, memoryview)):
         with reading("the graph"), NoCollections():
             source = _parse(bytes(source), "")
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
@@ -34,15 +34,24 @@ def load(source: Source, shapes: Mapping[str, Sequence[int]] | None = None) -> G
     return specialize(source, shapes) if shapes else source
 
 
+def _parse_flatbuffer(data: bytes) -> Graph:
+    try:
+        document = flatbuffer_reader.read(data, schema.GRAPH)
+    except FormatError:  # other versions lay out all but the header differently
+        document = flatbuffer_reader.read(data, schema.HEADER)
+        if document.get("version", {}).get("_major"):
+            wire.version_of(document)
+            raise
+    if document.get("version", {}).get("_major"):
+        return wire.to_graph(document, data)
+    from tosakit.formats import upgrade
+
+    return upgrade.from_binary(data)
+
+
 def _parse(data: bytes, suffix: str) -> Graph:
     if data[4:8] == schema.IDENTIFIER:
-        header = flatbuffer.read(data, schema.HEADER)
-        if header.get("version", {}).get("_major", 0) == 0:
-            from tosakit.formats import upgrade
-
-            return upgrade.from_binary(data)
-        wire.version_of(header)  # newer files may lay out the rest differently
-        return wire.to_graph(flatbuffer.read(data, schema.GRAPH), data)
+        return _parse_flatbuffer(data)
     if data[4:8] == b"TFL3":
         from tosakit.frontends import tflite
 

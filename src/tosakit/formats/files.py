@@ -5,7 +5,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +32,18 @@ def read_bytes(path: PathLike) -> bytes:
     return data
 
 
-@contextlib.contextmanager
-def reading(source: object) -> Iterator[None]:
+class reading:
     """Name the file in whatever goes wrong with its contents."""
-    try:
-        yield
-    except TosaError as error:
-        raise type(error)(f"cannot read {source}: {error}") from None
+
+    def __init__(self, source: object) -> None:
+        self.source = source
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, TosaError):
+            raise type(error)(f"cannot read {self.source}: {error}") from None
 
 
 def parse_json(data: bytes | str, strict: bool = True) -> Any:

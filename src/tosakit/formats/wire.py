@@ -1,6 +1,5 @@
 """Between a `Graph` and the document that Arm's files hold."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,12 @@ from tosakit.target import V1_0, V1_1, Version
 _DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES}
 _MOST_INLINE = 15 << 27  # bytes of constants; a flatbuffer holds 2 GB, and the rest of the graph needs room too
 _ALIGNMENT = 16
+# The operators that call blocks, each with the attributes that name them.
+_CALLERS = {
+    op: names
+    for op, definition in OPERATORS.items()
+    if (names := {field.name for field in definition.attribute_fields if isinstance(field, fields.Region)})
+}
 
 
 def version_of(document: Document) -> Version:
@@ -52,16 +57,10 @@ def to_graph(document: Document, file: bytes = b"") -> Graph:
     aliases |= {region: region for region, _ in firsts}
     for block in graph.blocks:
         for node in block.nodes:
-            for name in _region_attributes(node):
-                node.attributes[name] = aliases.get(node.attributes[name], node.attributes[name])
+            if node.op in _CALLERS:
+                for name in _CALLERS[node.op] & node.attributes.keys():
+                    node.attributes[name] = aliases.get(node.attributes[name], node.attributes[name])
     return with_family(graph)
-
-
-def _region_attributes(node: Node) -> Iterable[str]:
-    if node.op not in OPERATORS or OPERATORS[node.op].pure:
-        return ()
-    declared = OPERATORS[node.op].attribute_fields
-    return [field.name for field in declared if isinstance(field, fields.Region) and field.name in node.attributes]
 
 
 def _number(entry: int | str) -> int:
@@ -88,9 +87,9 @@ def _without_gaps(data: Bytes, value: Value) -> Bytes:
 
 def _to_value(tensor: Document, file: bytes) -> Value:
     name, kind = tensor.get("name", ""), tensor.get("type", "UNKNOWN")
-    if kind == "UNKNOWN":
-        raise FormatError(f"tensor {name!r} has no type")
     if kind not in _DTYPES:
+        if kind == "UNKNOWN":
+            raise FormatError(f"tensor {name!r} has no type")
         raise Unsupported(f"tensor {name!r} has type number {kind}, which is newer than tosakit")
     data = _outside(tensor, file) if tensor.get("offset", 0) > 1 else tensor.get("data")
     shape = UNRANKED if tensor.get("is_unranked") else tuple(tensor.get("shape", ()))
@@ -128,9 +127,10 @@ def _to_block(document: Document, region: str, graph: Graph, file: bytes) -> Blo
         op, attributes = operator.get("op", "UNKNOWN"), operator.get("attribute", {})
         if isinstance(op, int):
             raise Unsupported(f"the file uses operator number {op}, which is newer than tosakit")
-        if op == "CONST" and inputs and not inputs.isdisjoint(operator.get("outputs", ())):
+        outputs = operator.get("outputs", [])
+        if op == "CONST" and not inputs.isdisjoint(outputs):
             unfilled = unfilled or {value.name for value in block.values if not value.data}
-            if unfilled.issuperset(operator["outputs"]):  # Arm's lazily generated tests turn constants into inputs
+            if unfilled.issuperset(outputs):  # Arm's lazily generated tests turn constants into inputs
                 continue
         if "acc_type" in attributes:
             attributes["acc_type"] = _DTYPES.get(attributes["acc_type"])
@@ -138,7 +138,7 @@ def _to_block(document: Document, region: str, graph: Graph, file: bytes) -> Blo
             attributes["block_size"] = _number(attributes["block_size"])
         location = operator["location"].get("text", "") if "location" in operator else ""
         location = "" if location == "loc(unknown)" else location
-        block.nodes.append(Node(op, operator.get("inputs", []), operator.get("outputs", []), attributes, location))
+        block.nodes.append(Node(op, operator.get("inputs", []), outputs, attributes, location))
     if variables:
         _make_variable_access_explicit(block, variables)
     return block

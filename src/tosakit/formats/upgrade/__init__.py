@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tosakit.errors import FormatError, Unsupported
-from tosakit.formats import flatbuffer, wire
+from tosakit.formats import flatbuffer_reader, wire
 from tosakit.formats.flatbuffer import Document
 from tosakit.formats.upgrade import layout
 from tosakit.formats.upgrade.operators import Upgrader
@@ -25,12 +25,12 @@ _SHAPE_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 
 
 def from_binary(data: bytes) -> Graph:
-    outline = flatbuffer.read(data, layout.OUTLINE)
+    outline = flatbuffer_reader.read(data, layout.OUTLINE)
     _check_version(outline)
     if any("tensors" in region for region in outline.get("regions", [])):
         raise Unsupported("the file is TOSA 0.50 or older; tosakit reads 0.80, 1.0 and 1.1")
     early = "_minor" not in outline.get("version", {}) and _has_early_tensors(data)
-    return _from_document(flatbuffer.read(data, layout.EARLY_GRAPH if early else layout.GRAPH))
+    return _from_document(flatbuffer_reader.read(data, layout.EARLY_GRAPH if early else layout.GRAPH))
 
 
 def from_json(data: bytes) -> Graph:
@@ -50,7 +50,7 @@ def _check_version(document: Document) -> None:
 
 def _has_early_tensors(data: bytes) -> bool:
     """Where the release has a flag, they have an offset, which is a multiple of 4."""
-    regions = flatbuffer.read(data, layout.TENSOR_OUTLINE).get("regions", [])
+    regions = flatbuffer_reader.read(data, layout.TENSOR_OUTLINE).get("regions", [])
     blocks = [block for region in regions for block in region.get("blocks", [])]
     return any(tensor.get("variable", 0) > 1 for block in blocks for tensor in block.get("tensors", []))
 

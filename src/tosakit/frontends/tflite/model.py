@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tosakit.errors import FormatError, Unsupported
-from tosakit.formats import flatbuffer
+from tosakit.formats import flatbuffer_reader
 from tosakit.formats.flatbuffer import Document, Scalar
 from tosakit.frontends.tflite import schema
 from tosakit.layers.tensor import Quant, Tensor, Type, affordable, constant, held
@@ -130,7 +130,7 @@ class Subgraph(NamedTuple):
 
 
 def read(data: bytes) -> list[Subgraph]:
-    model = flatbuffer.read(data, schema.MODEL)
+    model = flatbuffer_reader.read(data, schema.MODEL)
     if model.get("version") != 3:
         raise Unsupported(f"the TFLite file has schema version {model.get('version', 0)}; tosakit reads version 3")
     names = list(map(_operator_name, model.get("codes", [])))

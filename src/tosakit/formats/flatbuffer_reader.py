@@ -1,0 +1,231 @@
+"""Reading FlatBuffers into plain documents, with every read bounds-checked.
+
+Tables are read one by one, or, from a long vector, a field at a time with NumPy.
+"""
+
+import struct
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosakit.errors import FormatError
+from tosakit.formats.flatbuffer import Document, Scalar, Table, Type, Union, Vector, slots
+from tosakit.numerics.dtypes import Array
+
+_U16 = struct.Struct("<H").unpack_from
+_FEWEST_IN_BULK = 40  # tables
+
+# How a field is read. Plain numbers in one loop are several times faster than a function for each kind.
+_NUMBER, _NAMED, _STRING, _STRINGS, _BYTES, _NUMBERS, _TABLE, _TABLES, _UNION = range(9)
+_SMALLEST_VIEW = 128  # bytes; a memoryview takes more room than a copy of less
+
+
+class _Layout(NamedTuple):
+    """The tables of one vtable: all their inline words in one unpacking, and (name, offset, how, detail) for each."""
+
+    unpack: Callable[[bytes, int], tuple[Any, ...]]
+    fields: list[tuple[str, int, int, Any]]
+
+
+def _field(kind: Type) -> tuple[int, Any]:
+    if isinstance(kind, Scalar):
+        return (_NAMED, kind.names) if kind.names else (_NUMBER, None)
+    if isinstance(kind, Vector):
+        if isinstance(kind.element, Scalar):
+            return _NUMBERS, (kind.element.code, _item_size(kind))
+        return (_STRINGS, None) if kind.element is str else (_TABLES, kind.element)
+    if isinstance(kind, Union):
+        return _UNION, dict(zip(kind.names[1:], kind.tables[1:]))
+    return (_TABLE, kind) if isinstance(kind, dict) else (_STRING if kind is str else _BYTES, None)
+
+
+_layouts: dict[tuple[int, bytes], tuple[Table, _Layout]] = {}  # holding the table keeps its id unique
+
+
+def _layout(table: Table, vtable: bytes) -> _Layout:
+    key = id(table), vtable
+    if key not in _layouts:
+        offsets = struct.unpack_from(f"<{len(vtable) // 2}H", vtable)
+        code, end, fields = "<", 0, []
+        for offset, (name, kind) in sorted((pair for pair in zip(offsets, slots(table)) if pair[0]), key=itemgetter(0)):
+            if offset < end:
+                raise ValueError("two fields of a table overlap")
+            word = kind.code if isinstance(kind, Scalar) else "I"
+            code, end = f"{code}{offset - end}x{word}", offset + struct.calcsize(word)
+            fields.append((name, offset, *_field(kind)))
+        if len(_layouts) > 4096:
+            _layouts.clear()
+        _layouts[key] = table, _Layout(struct.Struct(code).unpack_from, fields)
+    return _layouts[key][1]
+
+
+class _Reader:
+    """Offsets and lengths are aligned 32-bit words, so they are read from one view."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.view = memoryview(data)
+        self.words = self.view[: len(data) & -4].cast("I")
+        self.layouts: dict[int, dict[int, _Layout]] = defaultdict(dict)  # by table and vtable
+        self.strings: dict[int, str] = {}
+        # Offsets may be shared, so a small file could unfold into a huge document. No honest one does.
+        self.budget = 4 * len(data) + 4096
+
+    def spend(self, size: int) -> None:
+        self.budget -= size
+        if self.budget < 0:
+            raise ValueError("its parts refer to one another far more often than its size allows")
+
+    def string(self, at: int) -> str:
+        end = at + 4 + self.words[at >> 2]
+        if self.data[end] or at & 3:
+            raise ValueError("a string is misplaced or lacks its terminator")
+        self.spend(end - at)
+        text = self.strings[at] = sys.intern(self.data[at + 4 : end].decode("utf-8", "surrogateescape"))
+        return text
+
+    def tables(self, places: Iterable[int], table: Table) -> list[Document]:
+        data, words, known, layouts = self.data, self.words, self.strings.get, self.layouts[id(table)]
+        documents = []
+        for at in places:
+            vtable = (at - words[at >> 2]) & 0xFFFFFFFF
+            if vtable not in layouts:
+                end = vtable + min(_U16(data, vtable)[0], 4 + 4 * len(table))
+                layouts[vtable] = _layout(table, data[vtable + 4 : end])
+            unpack, fields = layouts[vtable]
+            document: Document = {}
+            unions: tuple[tuple[str, int, Any], ...] = ()
+            for (name, offset, how, detail), word in zip(fields, unpack(data, at)):
+                if how <= _NAMED:
+                    document[name] = detail[word] if how and 0 <= word < len(detail) else word
+                    continue
+                target = at + offset + word
+                if how == _STRING:
+                    document[name] = known(target) or self.string(target)
+                    continue
+                if how == _UNION:
+                    unions += ((name, target, detail),)
+                    continue
+                if target & 3:
+                    raise ValueError("an offset is misaligned")
+                if how == _TABLE:
+                    (document[name],) = self.tables((target,), detail)
+                    continue
+                count, start = words[target >> 2], target + 4
+                size = count if how == _BYTES else count * detail[1] if how == _NUMBERS else 4 * count
+                if start + size > len(data):
+                    raise IndexError
+                if how == _BYTES:
+                    document[name] = (data if size < _SMALLEST_VIEW else self.view)[start : start + size]
+                    continue
+                self.spend(size)
+                if how == _NUMBERS:
+                    document[name] = self.view[start : start + size].cast(detail[0]).tolist()
+                elif how == _TABLES and count >= _FEWEST_IN_BULK:
+                    document[name] = _Bulk(self).values(np.arange(start, start + size, 4), detail)
+                elif how == _TABLES:
+                    document[name] = self.tables([at + words[at >> 2] for at in range(start, start + size, 4)], detail)
+                else:
+                    items = document[name] = []
+                    for place in range(start, start + size, 4):
+                        place += words[place >> 2]
+                        items.append(known(place) or self.string(place))
+            for name, target, members in unions:  # their types may lie after them
+                if (member := members.get(document.get(name + "_type"))) is not None:
+                    document[name] = self.tables((target,), member)[0] if member else {}
+            documents.append(document)
+        return documents
+
+
+class _Bulk:
+    """Reads many tables of one kind together. Its methods take an array of places in the file."""
+
+    def __init__(self, reader: _Reader) -> None:
+        self.reader, self.data = reader, reader.data
+
+    def numbers(self, code: str, places: Array) -> Array:
+        at_every_byte: Array = np.ndarray(len(self.data) + 1 - struct.calcsize(code), "<" + code, self.data, strides=1)
+        return at_every_byte[places]
+
+    def tables(self, places: Array, table: Table) -> list[Document]:
+        if len(places) < _FEWEST_IN_BULK:
+            return self.reader.tables(places.tolist(), table)
+        documents: list[Document] = [{} for _ in range(len(places))]
+        vtables = (places - self.numbers("I", places)) & 0xFFFFFFFF
+        lengths = self.numbers("H", vtables)
+        for slot, (name, kind) in enumerate(slots(table)[: max(int(lengths.max()) // 2 - 2, 0)], 2):
+            listed = lengths >= 2 * slot + 2
+            offsets = self.numbers("H", vtables + 2 * slot * listed) * listed
+            (present,) = offsets.nonzero()
+            owners = documents if len(present) == len(documents) else [documents[i] for i in present.tolist()]
+            if isinstance(kind, Union):
+                self.unions(owners, (places + offsets)[present], name, kind)
+            elif owners:
+                for owner, value in zip(owners, self.values((places + offsets)[present], kind)):
+                    owner[name] = value
+        return documents
+
+    def unions(self, owners: list[Document], places: Array, name: str, union: Union) -> None:
+        indices, tag = defaultdict(list), name + "_type"
+        for index, owner in enumerate(owners):
+            indices[owner.get(tag)].append(index)
+        for member, table in zip(union.names[1:], union.tables[1:]):
+            if chosen := indices.get(member):
+                for index, value in zip(chosen, self.values(places[chosen], table) if table else [{} for _ in chosen]):
+                    owners[index][name] = value
+
+    def values(self, places: Array, kind: Type) -> list[Any]:
+        if isinstance(kind, Scalar):
+            numbers = self.numbers(kind.code, places).tolist()
+            return list(map(dict(enumerate(kind.names)).get, numbers, numbers)) if kind.names else numbers
+        places = places + self.numbers("I", places)
+        if (places & 3).any():
+            raise ValueError("an offset is misaligned")
+        if isinstance(kind, dict):
+            return self.tables(places, kind)
+        size, counts = _item_size(kind), self.numbers("I", places).astype(np.int64)
+        data, starts, ends = self.data, places + 4, places + 4 + size * counts
+        if ends.max(initial=0) > len(data):
+            raise IndexError
+        if isinstance(kind, Vector):
+            edges = np.concatenate([[0], counts.cumsum()])
+            self.reader.spend(size * int(edges[-1]))
+            items = (starts - size * edges[:-1]).repeat(counts) + np.arange(0, size * edges[-1], size)
+            values = self.values(items, kind.element)
+            return [values[first:last] for first, last in pairwise(edges.tolist())]
+        spans = zip(starts.tolist(), ends.tolist())
+        if kind is bytes:
+            return [(data if end - start < _SMALLEST_VIEW else self.reader.view)[start:end] for start, end in spans]
+        if self.numbers("B", ends).any():
+            raise ValueError("a string lacks its terminator")
+        if not counts.any():
+            return [""] * len(counts)
+        intern, known = sys.intern, self.reader.strings.get  # long ones may be shared, and must come out of the budget
+        return [
+            intern(data[start:end].decode("utf-8", "surrogateescape"))
+            if end - start < 128
+            else known(start - 4) or self.reader.string(start - 4)
+            for start, end in spans
+        ]
+
+
+def _item_size(kind: Type) -> int:
+    if not isinstance(kind, Vector):
+        return 1
+    return struct.calcsize(kind.element.code) if isinstance(kind.element, Scalar) else 4
+
+
+def read(data: bytes, root: Table) -> Document:
+    """Large byte vectors come back as views of `data`; absent fields are left out."""
+    try:
+        reader = _Reader(data)
+        return reader.tables([reader.words[0]], root)[0]
+    except (struct.error, IndexError):
+        raise FormatError(f"it refers to data past its end at byte {len(data)}; it is cut off or damaged") from None
+    except ValueError as error:
+        raise FormatError(f"it is damaged: {error}") from None

@@ -96,18 +96,24 @@ def dot_function(target: Target, tile: Tile) -> int:
     return target.function(tile, lambda: _DotFunction(target, tile).text())
 
 
+def dot_arguments(tile: Tile, packed: View, zero_point: int, offset: int) -> list[int]:
+    mask, copies = (0xFF, 0x01010101) if tile.bytewise else (0xFFFF, 0x10001)
+    return [packed.buffer.address, (zero_point & mask) * copies, offset * copies]
+
+
 class _DotFunction(Function):
-    """Takes the input; the weights, panels and panel bytes; the pixel and run tables, each with its length; the sums
-    and their stride; and the weights' zero point and the input's offset, each repeated to fill 32 bits."""
+    """Takes the weights; their zero point and the input's offset, each repeated to fill 32 bits; the input; the panels
+    and their size; the pixel and run tables, each with its length; and the sums and their stride."""
 
     def __init__(self, target: Target, tile: Tile) -> None:
         super().__init__(tile.lanes)
         self.target, self.tile = target, tile
         self.type = "i32" if tile.acc.is_int else DOUBLE if tile.acc is FP64 else FLOAT
-        input, weights, panels, panel_bytes = self.pointer(True), self.pointer(), self.word(), self.word()
+        weights = self.pointer()
+        self.zero_point, self.offset = self.splat("i32", self.word("i32")), self.splat("i32", self.word("i32"))
+        input, panels, panel_bytes = self.pointer(True), self.word(), self.word()
         pixel_table, pixels, self.run_table, self.runs = self.pointer(), self.word(), self.pointer(), self.word()
         sums, sum_stride = self.pointer(True), self.word()
-        self.zero_point, self.offset = (self.splat("i32", self.emit(f"trunc i64 {self.word()} to i32")) for _ in "ab")
         vector_bytes = tile.lanes * tile.sum_storage.itemsize
 
         with self.loop(panels) as panel:

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -153,29 +154,20 @@ class Segment:
     def __init__(self, target: Target, threads: int, steps: Sequence[Sequence[Job]]) -> None:
         source = _DRIVER if target.is_x86 else "\n".join(line for line in _DRIVER.splitlines() if "pause" not in line)
         self.drive = _SIGNATURE(target.function("driver", lambda: source))
-        self.memory: list[object] = []
-        tasks = [np.concatenate([self._tasks(job) for job in jobs]) for jobs in steps]
-        self.memory += tasks
-        self.steps = np.array([(address_of(addresses), len(addresses)) for addresses in tasks], np.int64)
-        self.threads = min(threads, max(job.tasks for jobs in steps for job in jobs))
-        self.cost = sum(job.cost for jobs in steps for job in jobs)
-        self.scratch_bytes = max(job.scratch for jobs in steps for job in jobs)
-
-    def _tasks(self, job: Job) -> Array:
-        words = []
-        for call in job.calls:
-            words += [call.function, 0 if call is job.calls[-1] else len(call.words) + 2, *call.words]
-            self.memory += [view.buffer for view in call.views]
-        records = np.empty((job.tasks, len(words)), np.int64)
-        varying = [(column, word) for column, word in enumerate(words) if type(word) is not int]
-        for column, _ in varying:
-            words[column] = 0
-        records[:] = words
-        for column, word in varying:
-            records[:, column] = word
-        self.memory.append(records)
-        start = address_of(records)
-        return np.arange(start, start + records.nbytes, records.strides[0], dtype=np.int64)
+        self.jobs = [job for jobs in steps for job in jobs]
+        tasks: list[int] = []
+        ends = [0]
+        for jobs in steps:
+            for job in jobs:
+                start = address_of(job.records)
+                tasks += range(start, start + job.records.nbytes, 8 * job.records.shape[1])
+            ends.append(len(tasks))
+        self.tasks = np.array(tasks, np.int64)
+        start = address_of(self.tasks)
+        self.steps = np.array([(start + 8 * first, last - first) for first, last in pairwise(ends)], np.int64)
+        self.threads = min(threads, max([len(job.records) for job in self.jobs]))
+        self.cost = sum([job.cost for job in self.jobs])
+        self.scratch_bytes = max([job.scratch for job in self.jobs])
 
     def run(self, scratch: Sequence[Array]) -> bool:
         """Whether every check passed. `scratch` has memory for each thread."""

@@ -37,10 +37,10 @@ class Function:
         self.lines.append(f"{name} = {instruction}")
         return name
 
-    def word(self) -> str:
+    def word(self, type: str = "i64") -> str:
         """The record's next argument."""
         self.words += 1
-        return self.read("i64", self.advance("%record", 8 * (self.words - 1)))
+        return self.read(type, self.advance("%record", 8 * (self.words - 1)))
 
     def pointer(self, in_scratch: bool = False) -> str:
         address = self.emit(f"add i64 {self.word()}, %scratch") if in_scratch else self.word()

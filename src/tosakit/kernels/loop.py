@@ -8,7 +8,7 @@ import math
 import struct
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,17 +17,19 @@ from tosakit.kernels import byte_tables
 from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, Fold
 from tosakit.kernels.ir import Function
 from tosakit.kernels.targets import Target
-from tosakit.kernels.views import SCRATCH, OffsetTable, PerTask, View
+from tosakit.kernels.views import SCRATCH, Buffer, OffsetTable, PerTask, View
+from tosakit.numerics.dtypes import Shape
 
 _MOST_UNROLLED = 9
+_DETAILED = frozenset(["scalar", "load", "lookup", "literal", "wrap", "shr", "fold"])
 
 
 class Call(NamedTuple):
-    """A kernel and its arguments, for every task of a step. A task where `function` is 0 skips it."""
+    """A kernel and its words, for every task of a job. A task where `function` is 0 skips it."""
 
     function: PerTask
-    words: list[PerTask]
-    views: list[View]  # what the words point into
+    words: list[PerTask]  # the first ones still lack a layer's arguments
+    tables: list[View]  # what the others point into
 
 
 class Body:
@@ -39,114 +41,110 @@ class Body:
         self.scalars: list[Expr] = []
         self.lookups: list[Expr] = []
         self.folds: list[Fold] = []
-        self._numbers: dict[Expr, int] = {}
-        self._structure: list[Hashable] = []
-        roots = tuple([self._visit(root) for root in (result, *checks)])
-        self.key = (tuple(self._structure), roots)
+        self.numbers: dict[Expr, int] = {}
+        self._structure: list[Hashable] = []  # in postfix order: an earlier number, or operation, type and detail
+        self._visit((result, *checks))
+        self.key = tuple(self._structure)
+        self.views: list[View] = [expr.data for expr in self.loads + self.lookups]
 
-    def _visit(self, expr: Expr) -> int:
-        number = self._numbers.get(expr)
-        if number:
-            return number
-        op, structure = expr.op, self._structure
-        detail: Any = None
-        if op == "scalar":
-            self.scalars.append(expr)
-        elif op == "load" or op == "lookup":
-            (self.loads if op == "load" else self.lookups).append(expr)
-            detail = expr.data.dtype.char
-        elif op == "literal" or op == "wrap":
-            detail = repr(expr.data)
-        elif op == "shr":
-            detail = expr.args[1].high <= 32
-        elif op == "fold":
-            fold, index = expr.data
-            if not any(fold is seen for seen in self.folds):
-                self.folds.append(fold)
-            parts = tuple(map(self._visit, fold.starts + fold.states + fold.steps + fold.checks))
-            detail = index, len(fold.extents), _unrolled(fold), parts
-        entry: tuple[Hashable, ...] = op, expr.type, detail
-        for arg in expr.args:
-            entry += (self._visit(arg),)
-        structure.append(entry)
-        number = self._numbers[expr] = len(structure)
-        return number
+    def _visit(self, exprs: Sequence[Expr]) -> None:
+        numbers, structure = self.numbers, self._structure
+        for expr in exprs:
+            if expr in numbers:
+                structure.append(numbers[expr])
+                continue
+            op = expr.op
+            detail: Hashable = None
+            if expr.args:
+                self._visit(expr.args)
+            if op not in _DETAILED:
+                pass
+            elif op == "scalar":
+                self.scalars.append(expr)
+            elif op == "load" or op == "lookup":
+                (self.loads if op == "load" else self.lookups).append(expr)
+                detail = expr.data.dtype.char
+            elif op == "literal" or op == "wrap":
+                detail = repr(expr.data)
+            elif op == "shr":
+                detail = expr.args[1].high <= 32
+            else:
+                fold, index = expr.data
+                if not any(fold is seen for seen in self.folds):
+                    self.folds.append(fold)
+                self._visit(fold.starts + fold.states + fold.steps + fold.checks)
+                detail = index, len(fold.states), len(fold.checks), len(fold.extents), _unrolled(fold.extents)
+            structure += op, expr.type, detail
+            numbers[expr] = len(numbers)
+
+    def geometry(self) -> Hashable:
+        """All that its calls depend on, but for `arguments`."""
+        return self.key, *map(View.geometry, self.views), *[fold.extents for fold in self.folds]
+
+    def arguments(self, result: Buffer) -> list[int]:
+        words = [result.address] + [view.buffer.address for view in self.views]
+        return words + [scalar.data if scalar.kind == INT else _float_bits(scalar) for scalar in self.scalars]
 
 
-def _unrolled(fold: Fold) -> tuple[int, ...]:
-    """The innermost extents that are written out in the code."""
-    return next(tail for i in range(len(fold.extents) + 1) if math.prod(tail := fold.extents[i:]) <= _MOST_UNROLLED)
+def _float_bits(scalar: Expr) -> int:
+    return struct.unpack("<q", struct.pack("<f4x" if scalar.kind == FLOAT else "<d", scalar.data))[0]
 
 
-class Nest(NamedTuple):
-    """An index space, and how the result (first) and each load of a body step through it."""
+@lru_cache(256)
+def _unrolled(extents: Shape) -> Shape:
+    """The innermost extents of a fold, which are written out in the code."""
+    return next(tail for i in range(len(extents) + 1) if math.prod(tail := extents[i:]) <= _MOST_UNROLLED)
 
-    extents: list[PerTask]
-    views: list[View]
 
-    def reordered(self, axes: Sequence[int], extents: list[PerTask]) -> "Nest":
-        views = [view.restrided((), [view.strides[axis] if axis >= 0 else 0 for axis in axes]) for view in self.views]
-        return Nest(extents, views)
+class Nest:
+    """An index space, and how the result (first) and each load of a body step through it.
 
-    def collapsed(self) -> "Nest":
-        """Drop unit dimensions, merge those that every view crosses in one stride, and put a long one last."""
-        axes: list[int] = []
-        extents: list[PerTask] = []
-        columns = list(zip(*[view.strides for view in self.views]))
-        for axis, extent in enumerate(self.extents):
-            if type(extent) is int and OffsetTable not in map(type, columns[axis]):
+    It drops unit dimensions, merges those that every view crosses in one stride, and puts a long one last.
+    """
+
+    def __init__(self, extents: Sequence[PerTask], views: list[View]) -> None:
+        self.views = views
+        self.extents: list[PerTask] = []
+        self.strides: list[tuple[Any, ...]] = []  # for each axis, those of all the views
+        self.tabled = False
+        for extent, strides in zip(extents, zip(*[view.strides for view in views])):
+            if OffsetTable in map(type, strides):
+                self.tabled = True
+            elif type(extent) is int:
                 if extent == 1:
                     continue
-                if axes and columns[axes[-1]] == tuple([stride * extent for stride in columns[axis]]):
-                    axes[-1], extents[-1] = axis, extents[-1] * extent
+                if self.strides and self.strides[-1] == tuple([stride * extent for stride in strides]):
+                    self.extents[-1], self.strides[-1] = self.extents[-1] * extent, strides
                     continue
-            axes.append(axis)
-            extents.append(extent)
-        if not axes:
-            return self.reordered([-1], [1])
-        if _smallest(extents[-1]) < 4 and max(sizes := list(map(_smallest, extents))) >= 8:
+            self.extents.append(extent)
+            self.strides.append(strides)
+        if not self.extents:
+            self.extents, self.strides = [1], [(0,) * len(views)]
+        if _smallest(self.extents[-1]) < 4 and max(sizes := list(map(_smallest, self.extents))) >= 8:
             longest = max(i for i, size in enumerate(sizes) if size >= 8)
-            axes.append(axes.pop(longest))
-            extents.append(extents.pop(longest))
-        return self.reordered(axes, extents)
+            self.extents.append(self.extents.pop(longest))
+            self.strides.append(self.strides.pop(longest))
 
-    def split(self, tasks: int) -> "Nest":
-        """Share the outermost dimension that is long enough among at most `tasks` tasks."""
+    def split(self, tasks: int) -> int:
+        """Share the outermost dimension that is long enough among at most `tasks` tasks, and say how many."""
+        if tasks == 1:
+            return 1
         room = [*self.extents[:-1], max(self.extents[-1] // 64, 1)]
         axis = next((axis for axis, size in enumerate(room) if size >= 4 * tasks), room.index(max(room)))
-        if (tasks := min(tasks, room[axis])) == 1:
-            return self
-        edges = np.arange(tasks + 1) * self.extents[axis] // tasks
-        starts = [0] * axis + [edges[:-1]]
-        extents = [*self.extents[:axis], np.diff(edges), *self.extents[axis + 1 :]]
-        return Nest(extents, [view.moved(starts) for view in self.views])
+        if (tasks := min(tasks, room[axis])) > 1:
+            edges = np.arange(tasks + 1) * self.extents[axis] // tasks
+            starts = edges[:-1]
+            along = [view.restrided((), [stride]) for view, stride in zip(self.views, self.strides[axis])]
+            self.views = [view.moved({0: starts}) for view in along]
+            self.extents[axis], self.strides[axis] = edges[1:] - starts, tuple([v.strides[0] for v in self.views])
+        return tasks
 
 
 def _smallest(extent: PerTask) -> int:
-    return extent if isinstance(extent, int) else int(extent.min(initial=1 << 62, where=extent > 0))
-
-
-class _Access(NamedTuple):
-    """What the code needs to know about a view."""
-
-    type: str
-    size: int
-    in_scratch: bool
-    tabled: tuple[bool, ...]
-    window: int
-    along_row: str  # "dense", "same" or "apart"
-
-    @classmethod
-    def of(cls, view: View) -> "_Access":
-        last = view.strides[-1]
-        along_row = "dense" if last == view.dtype.itemsize else "same" if last == 0 else "apart"
-        return _access(view.dtype, view.buffer is SCRATCH, len(view.window), along_row, *map(type, view.strides))
-
-
-@cache
-def _access(dtype: np.dtype[Any], in_scratch: bool, window: int, along_row: str, *strides: type) -> _Access:
-    tabled = tuple(stride is OffsetTable for stride in strides)
-    return _Access(_lane_type(dtype), dtype.itemsize, in_scratch, tabled, window, along_row)
+    """Among the tasks that have work."""
+    if type(extent) is int:
+        return extent
+    return max(extent.item(extent.argmin()), 0) or int(extent.min(initial=1 << 62, where=extent > 0))
 
 
 def _lane_type(dtype: np.dtype[Any]) -> str:
@@ -160,60 +158,62 @@ def _best_width(row: int, most: int, native: int) -> int:
 
 
 def loop_call(target: Target, body: Body, nest: Nest) -> Call:
-    accesses = tuple([_Access.of(view) for view in nest.views])
-    row = _smallest(nest.extents[-1])
-    gathers = any(lookup.data.dtype.itemsize > 1 or not target.has_byte_shuffle for lookup in body.lookups)
-    if gathers or any(access.along_row == "apart" for access in accesses):
+    words = [view.offset for view in nest.views] + [0] * (len(body.lookups) + len(body.scalars))
+    tables = []
+    words += nest.extents
+    for strides in nest.strides:
+        words += strides
+    if nest.tabled:
+        tables = [word.offsets for word in words if type(word) is OffsetTable]
+        words = [w.offsets.buffer.address + w.offsets.offset if type(w) is OffsetTable else w for w in words]
+    for view in nest.views if body.folds else ():
+        words += view.window
+    for lookup in body.lookups:
+        words.append(len(lookup.data) - 1)
+    for fold in body.folds:
+        words += fold.extents
+
+    rows = [
+        "dense" if stride == view.dtype.itemsize else "same" if stride == 0 else "apart"
+        for view, stride in zip(nest.views, nest.strides[-1])
+    ]
+    gathers = body.lookups and (not target.has_byte_shuffle or any(x.data.dtype.itemsize > 1 for x in body.lookups))
+    if gathers or "apart" in rows:
         most = min(target.lanes * (1 + bool(body.folds)), 8)
     else:
         moves = body.result.op in ("load", "scalar") and not body.lookups
-        most = 2 * target.vector_bits // (8 * accesses[0].size if moves else 32)
-    lanes = _best_width(row, most, target.lanes)
+        most = 2 * target.vector_bits // (8 * nest.views[0].dtype.itemsize if moves else 32)
+    lanes = _best_width(_smallest(nest.extents[-1]), most, target.lanes)
 
-    key = (body.key, accesses, lanes)
-    function: PerTask = target.function(key, lambda: _LoopFunction(target, body, accesses, lanes).text())
+    accesses = [(view.dtype.char, view.buffer is SCRATCH, len(view.window)) for view in nest.views]
+    tabled = [type(stride) is OffsetTable for strides in nest.strides for stride in strides] if nest.tabled else []
+    key = body.key, lanes, len(nest.extents), *rows, *accesses, *tabled
+    function: PerTask = target.function(key, lambda: _LoopFunction(target, body, nest, rows, lanes).text())
     for extent in nest.extents:
-        if extent < 1 if isinstance(extent, int) else extent[extent.argmin()] < 1:
+        if (extent if type(extent) is int else extent.item(extent.argmin())) < 1:
             function = np.where(extent > 0, function, 0)
-
-    words, views = list(nest.extents), nest.views + [lookup.data for lookup in body.lookups]
-    for view in nest.views:
-        words.append(view.buffer.address + view.offset)
-        for stride in view.strides + view.window:
-            if isinstance(stride, OffsetTable):
-                views.append(stride.offsets)
-                stride = stride.offsets.buffer.address + stride.offsets.offset
-            words.append(stride)
-    for scalar in body.scalars:
-        if scalar.kind == INT:
-            words.append(scalar.data)
-        else:
-            words += struct.unpack("<q", struct.pack("<f4x" if scalar.kind == FLOAT else "<d", scalar.data))
-    for lookup in body.lookups:
-        words += [lookup.data.buffer.address, len(lookup.data) - 1]
-    for fold in body.folds:
-        words += fold.extents
-    return Call(function, words, views)
+    return Call(function, words, tables)
 
 
 class _Cursor:
     """A view's place in the loops, as IR values."""
 
-    def __init__(self, code: Function, access: _Access) -> None:
-        self.code, self.access = code, access
-        self.pointer = code.pointer(access.in_scratch)
-        self.strides = [code.pointer() if tabled else code.word() for tabled in access.tabled]
-        self.window = [code.word() for _ in range(access.window)]
+    def __init__(self, code: Function, view: View, along_row: str) -> None:
+        self.code, self.type, self.size, self.along_row = code, _lane_type(view.dtype), view.dtype.itemsize, along_row
+        self.pointer = code.pointer(view.buffer is SCRATCH)
+        self.strides: list[str] = []
+        self.tabled: list[bool] = []
+        self.window: list[str] = []
 
     def at(self, axis: int, index: str) -> str:
         code = self.code
-        if self.access.tabled[axis]:
+        if self.tabled[axis]:
             return code.advance(self.pointer, code.read("i64", code.advance(self.strides[axis], index, 8)))
         return code.advance(self.pointer, index, self.strides[axis])
 
     def lanes(self, start: str) -> list[str]:
         code = self.code
-        if self.access.tabled[-1]:
+        if self.tabled[-1]:
             return [self.at(-1, code.emit(f"add i64 {start}, {lane}")) for lane in range(code.lanes)]
         pointers = [self.at(-1, start)]
         for _ in range(code.lanes - 1):
@@ -222,18 +222,21 @@ class _Cursor:
 
 
 class _LoopFunction(Function):
-    def __init__(self, target: Target, body: Body, accesses: Sequence[_Access], lanes: int) -> None:
+    def __init__(self, target: Target, body: Body, nest: Nest, rows: Sequence[str], lanes: int) -> None:
         super().__init__(lanes)
         self.target = target
-        extents = [self.word() for _ in accesses[0].tabled]
-        result, *operands = cursors = [_Cursor(self, access) for access in accesses]
+        result, *operands = cursors = [_Cursor(self, view, row) for view, row in zip(nest.views, rows)]
         self.cursors = dict(zip(body.loads, operands))
+        tables = [self.pointer() for _ in body.lookups]
         for scalar in body.scalars:
-            self.values[scalar] = self.splat(
-                scalar.type, self.read(scalar.type, self.advance("%record", 8 * self.words))
-            )
-            self.words += 1
-        self.tables = {lookup: (self.pointer(), self.word()) for lookup in body.lookups}
+            self.values[scalar] = self.splat(scalar.type, self.word(scalar.type))
+        extents = [self.word() for _ in nest.extents]
+        for cursor, stride in (pair for strides in nest.strides for pair in zip(cursors, strides)):
+            cursor.tabled.append(type(stride) is OffsetTable)
+            cursor.strides.append(self.pointer() if cursor.tabled[-1] else self.word())
+        for cursor, view in zip(cursors, nest.views):
+            cursor.window = [self.word() for _ in view.window if body.folds]
+        self.tables = {lookup: (table, self.word()) for lookup, table in zip(body.lookups, tables)}
         self.fold_extents = {id(fold): [self.word() for _ in fold.extents] for fold in body.folds}
         self.fold_results: dict[int, list[str]] = {}
         last_start = self.emit(f"sub i64 {extents[-1]}, {lanes}")
@@ -245,14 +248,14 @@ class _LoopFunction(Function):
                     cursor.pointer = cursor.at(axis, index)
             with self.loop(extents[-1], lanes) as row:
                 self.start = self.call("llvm.smin.i64", "i64", ("i64", row.index), ("i64", last_start))
-                value = self.value(body.result, result.access.type)
+                value = self.value(body.result, result.type)
                 self.require(body.checks)
                 self._store(result, value)
 
     def _store(self, cursor: _Cursor, value: str) -> None:
-        type = cursor.access.type
-        if cursor.access.along_row == "dense":
-            self.write(self.vector(type), value, self.advance(cursor.pointer, self.start, cursor.access.size))
+        type = cursor.type
+        if cursor.along_row == "dense":
+            self.write(self.vector(type), value, self.advance(cursor.pointer, self.start, cursor.size))
             return
         for lane, pointer in enumerate(cursor.lanes(self.start)):
             self.write(type, self.emit(f"extractelement {self.vector(type)} {value}, i32 {lane}"), pointer)
@@ -268,9 +271,9 @@ class _LoopFunction(Function):
     def compute(self, expr: Expr) -> str:
         if expr.op == "load":
             cursor = self.cursors[expr]
-            type, along_row = cursor.access.type, cursor.access.along_row
+            type, along_row = cursor.type, cursor.along_row
             if along_row == "dense":
-                loaded = self.read(self.vector(type), self.advance(cursor.pointer, self.start, cursor.access.size))
+                loaded = self.read(self.vector(type), self.advance(cursor.pointer, self.start, cursor.size))
             elif along_row == "same":
                 loaded = self.splat(type, self.read(type, cursor.pointer))
             else:
@@ -313,7 +316,7 @@ class _LoopFunction(Function):
                 cursor.pointer = self.advance(origin, index, cursor.window[axis])
             return self._fold(fold, axis + 1, states)
 
-        if axis >= len(fold.extents) - len(_unrolled(fold)):
+        if axis >= len(fold.extents) - len(_unrolled(fold.extents)):
             for index in range(fold.extents[axis]):
                 states = at(index, states)
             return states

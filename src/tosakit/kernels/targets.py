@@ -38,10 +38,10 @@ class Target:
 
     def function(self, key: Hashable, source: Callable[[], str]) -> int:
         """The address of the function `@kernel` in the IR that `source` writes. It is compiled once for each key."""
-        if key not in self._addresses:
+        if not (address := self._addresses.get(key)):
             with _LOCK:
-                self._addresses[key] = self._load(source())
-        return self._addresses[key]
+                address = self._addresses[key] = self._load(source())
+        return address
 
     def _load(self, text: str) -> int:
         name = code_cache.name_of(text, self.cpu, self.features, llvm.get_process_triple(), str(llvm.llvm_version_info))

@@ -1,7 +1,8 @@
 """Tensors whose memory is not yet placed, and which cannot be read while planning."""
 
+import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,34 +12,30 @@ from tosakit.numerics.dtypes import Array, Shape
 
 PerTask = Any  # an int, or an array with an entry for each task
 
+_pointer_at = ctypes.c_void_p.from_address
+
 
 class Untraceable(Exception):
     """The kernels cannot express this; NumPy runs the operator instead."""
 
 
 def address_of(array: Array) -> int:
-    return array.ctypes.data
+    """`array.ctypes.data`, five times sooner: NumPy's ABI puts the pointer right after the object's header."""
+    return _pointer_at(id(array) + object.__basicsize__).value or 0
 
 
 class Buffer:
-    __slots__ = ("_address", "memory", "nbytes")
+    __slots__ = ("address", "memory", "nbytes")
 
     def __init__(self, nbytes: int, memory: Array | None = None) -> None:
         self.nbytes = nbytes
         self.memory: Array | None = None
-        self._address = 0
+        self.address = 0  # until it has memory
         if memory is not None:
             self.place(memory)
 
     def place(self, memory: Array) -> None:
-        self.memory = memory
-
-    @property
-    def address(self) -> int:
-        """0 until it has memory. Found late, as most constants only help to prove something."""
-        if not self._address and self.memory is not None:
-            self._address = address_of(self.memory)
-        return self._address
+        self.memory, self.address = memory, address_of(memory)
 
 
 SCRATCH = Buffer(0)  # addresses are offsets into the running thread's own memory
@@ -81,6 +78,10 @@ class View:
 
     def restrided(self, shape: Sequence[int], strides: Sequence[Any], shift: PerTask = 0, window: Shape = ()) -> "View":
         return View(self.buffer, self.dtype, tuple(shape), strides, self.offset + shift, window or self.window)
+
+    def geometry(self) -> Hashable:
+        """All but its buffer."""
+        return self.dtype.char, self.shape, self.strides, self.offset, self.window
 
     def numpy(self) -> Array:
         memory = self.buffer.memory
@@ -137,26 +138,23 @@ class View:
     def broadcast(self, shape: Shape) -> "View":
         if shape == self.shape:
             return self
-        extra = len(shape) - self.ndim
-        if any(size not in (1, full) for size, full in zip(self.shape[::-1], shape[::-1])) or extra < 0:
-            raise AssertionError(f"{self.shape} does not broadcast to {shape}")
-        return self.restrided(
-            shape,
-            [0] * extra
-            + [
-                stride if size > 1 or isinstance(stride, OffsetTable) else 0
-                for size, stride in zip(self.shape, self.strides)
-            ],
-        )
+        strides = [0] * (len(shape) - len(self.shape))
+        for size, full, stride in zip(self.shape, shape[len(strides) :], self.strides, strict=True):
+            if size != full and size != 1:
+                raise AssertionError(f"{self.shape} does not broadcast to {shape}")
+            strides.append(stride if size > 1 or type(stride) is OffsetTable else 0)
+        return View(self.buffer, self.dtype, shape, strides, self.offset, self.window)
 
-    def moved(self, starts: Sequence[PerTask]) -> "View":
-        """The same strides from another origin, which may differ from task to task."""
-        strides, offset = list(self.strides), self.offset
-        for axis, (start, stride) in enumerate(zip(starts, strides)):
-            if type(stride) is OffsetTable:
-                strides[axis] = OffsetTable(stride.offsets.moved([start]))
-            elif stride and (type(start) is not int or start):
-                offset = offset + start * stride
+    def moved(self, starts: Mapping[int, PerTask]) -> "View":
+        """The same strides from an origin further along some axes, which may differ from task to task."""
+        strides, offset = self.strides, self.offset
+        for axis, start in starts.items():
+            if type(stride := strides[axis]) is OffsetTable:
+                strides = (*strides[:axis], OffsetTable(stride.offsets.moved({0: start})), *strides[axis + 1 :])
+            elif stride:
+                offset = start * stride if type(offset) is int and not offset else offset + start * stride
+        if offset is self.offset and strides is self.strides:
+            return self
         return View(self.buffer, self.dtype, self.shape, strides, offset, self.window)
 
 

@@ -66,16 +66,17 @@ class Axis(NamedTuple):
 
     def span(self, outputs: Any) -> Any:
         """How many input positions, padding included, this many neighbouring outputs cover."""
-        return (outputs - 1) * self.stride + max(self.taps - 1, 0) * abs(self.step) + 1
+        extra = ((self.taps - 1) * abs(self.step) if self.taps > 1 else 0) + 1 - self.stride
+        return outputs if self.stride == 1 and not extra else outputs * self.stride + extra
 
     @property
     def lowest(self) -> int:
         """The lowest position that output 0 reads."""
-        return self.first + min(0, max(self.taps - 1, 0) * self.step)
+        return self.first + (self.taps - 1) * self.step if self.step < 0 and self.taps else self.first
 
     @property
     def padded(self) -> bool:
-        return self.lowest < 0 or self.lowest + self.span(self.outputs) > self.size
+        return (lowest := self.lowest) < 0 or lowest + self.span(self.outputs) > self.size
 
 
 def _unpadded_phases(axis: Axis) -> Iterator[tuple[slice, slice, Axis]]:
@@ -90,11 +91,11 @@ class Window(tuple[Axis, ...]):
 
     @property
     def outputs(self) -> Shape:
-        return tuple(axis.outputs for axis in self)
+        return tuple([axis.outputs for axis in self])
 
     @property
     def taps(self) -> int:
-        return math.prod(axis.taps for axis in self)
+        return math.prod([axis.taps for axis in self])
 
     def phases(self, unpadded: bool = False) -> Iterator[tuple[Slices, Slices, "Window"]]:
         for parts in itertools.product(*(_unpadded_phases(axis) if unpadded else axis.phases() for axis in self)):

@@ -11,7 +11,7 @@ from tosakit.checker import Routine
 from tosakit.errors import RuleError
 from tosakit.graph import Value
 from tosakit.kernels.driver import Segment
-from tosakit.kernels.jobs import Job, assignment_job, windowed_jobs
+from tosakit.kernels.jobs import Job, Jobs
 from tosakit.kernels.targets import target_named
 from tosakit.kernels.tracer import Assembly, Assignment, Tracer, Windowed, copy
 from tosakit.kernels.views import Buffer, Untraceable, View, aligned
@@ -53,18 +53,18 @@ class Plan:
         self.results = [_opened(planner.stored(value)) for value in wanted]
         self.parts: list[Segment | _NumpyStep] = []
         steps: list[list[Job]] = []
+        jobs = Jobs(planner.target, threads)
         for item in [*planner.items, None]:
             if steps and not isinstance(item, _Traced):
                 self.parts.append(Segment(planner.target, threads, steps))
                 steps = []
             if isinstance(item, _Traced):
-                steps += [
-                    [assignment_job(planner.target, threads, part) for part in parts] for parts in item.preparations
-                ]
+                for parts in item.preparations:
+                    steps.append(list(map(jobs.assignment, parts)))
                 if item.windowed:
-                    steps.append(windowed_jobs(planner.target, threads, item.assignments[0], item.windowed))
+                    steps.append(jobs.windowed(item.assignments[0], item.windowed))
                 else:
-                    steps.append([assignment_job(planner.target, threads, part) for part in item.assignments])
+                    steps.append(list(map(jobs.assignment, item.assignments)))
             elif item:
                 self.parts.append(
                     _NumpyStep(item.op, list(map(_opened, item.operands)), list(map(_opened, item.results)))

@@ -1,0 +1,215 @@
+"""Cutting traced work into tasks that fit the cache and keep every thread busy. Tasks split outputs, never a sum."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosakit.kernels.dot import dot_function
+from tosakit.kernels.expr import constant
+from tosakit.kernels.loop import Body, Call, Nest, loop_call
+from tosakit.kernels.targets import Target
+from tosakit.kernels.tracer import Phase, Windowed
+from tosakit.kernels.views import SCRATCH, PerTask, View, cache_lines, dense_strides
+from tosakit.numerics.dtypes import Array, Shape
+from tosakit.numerics.window import Axis
+
+_TILE_BYTES = 96 << 10  # a task's scratch memory, well inside a level-2 cache
+_TASK_COST = 16_000  # roughly in cycles: less is not worth handing to another thread
+_LONGEST_TASK = 1e8  # a run can be stopped only between tasks
+_TASKS_PER_THREAD = 4
+
+
+class Tasks(NamedTuple):
+    """Independent tasks, each of which makes `calls` in order."""
+
+    count: int
+    calls: dict[str, Call]
+    cost: float
+    scratch: int = 0
+
+
+def _wanted_tasks(cost: float, threads: int) -> int:
+    shared = min(cost // (_TASK_COST * threads), _TASKS_PER_THREAD) * threads if threads > 1 else 1
+    return int(max(shared, min(cost // _LONGEST_TASK, 1 << 16), 1))
+
+
+def _element_cost(body: Body) -> float:
+    return len(body.numbers) / 16 * (1 + sum([math.prod(fold.extents) for fold in body.folds]) / 2) + len(body.lookups)
+
+
+def assignment_tasks(target: Target, threads: int, result: View, body: Body) -> Tasks:
+    nest = Nest(result.shape, [result, *[load.data.broadcast(result.shape) for load in body.loads]])
+    scattered = [stride not in (0, view.dtype.itemsize) for view, stride in zip(nest.views, nest.strides[-1])]
+    cost = math.prod(result.shape) * (_element_cost(body) + sum(scattered))
+    count = nest.split(_wanted_tasks(cost, threads))
+    return Tasks(count, {"loop": loop_call(target, body, nest)}, cost)
+
+
+@lru_cache(256)
+def filling(storage: np.dtype[Any], value: float) -> Body:
+    return Body(constant(np.array(value, np.int32 if storage.kind == "i" else storage)))
+
+
+@lru_cache(256)
+def _positions(grid: Shape) -> tuple[Array, ...]:
+    """Along each axis of a grid of tasks, where each task is."""
+    return np.unravel_index(np.arange(math.prod(grid)), grid)
+
+
+def _clipped(positions: PerTask, size: int) -> PerTask:
+    return min(max(positions, 0), size) if type(positions) is int else np.minimum(np.maximum(positions, 0), size)
+
+
+class Tiling:
+    """One phase of a windowed operator. A tile is one index of the first dimensions, a range of the next, and all
+    of the rest, for a range of channels."""
+
+    def __init__(self, target: Target, threads: int, destination: View, windowed: Windowed, phase: Phase) -> None:
+        self.target, self.destination, self.windowed, self.phase = target, destination, windowed, phase
+        self.tile = windowed.tile if phase.packed else None
+        self.axes = [Axis(destination.shape[0], destination.shape[0]), *phase.window]
+        self.skips: dict[int, int] = {}  # with one tap there is no need to stage what a stride skips
+        outputs, taps, covered = [], 1, 1
+        for index, axis in enumerate(self.axes):
+            if axis.stride > 1 and axis.taps == 1 and axis.first == 0:
+                self.skips[index] = axis.stride
+                self.axes[index] = axis = axis._replace(size=-(-axis.size // axis.stride), stride=1)
+            outputs.append(axis.outputs)
+            taps, covered = taps * axis.taps, covered * axis.stride
+        self.depth = math.prod(windowed.shape[len(self.axes) :])
+        self.depth += -self.depth % self.tile.group if self.tile else 0
+        self.width = channels = destination.shape[-1]
+        pixels = math.prod(outputs)
+        self.cost = pixels * channels * (taps * (self.depth / 12 / self.tile.group if self.tile else 1 / 6) + 1)
+        wanted = _wanted_tasks(self.cost, threads)
+
+        pixel_bytes = self.depth * windowed.storage.itemsize * covered
+        if windowed.tile:
+            panels = -(-channels // windowed.tile.channels)
+            # Where the weights outweigh the input, each task takes some of the weights and all of the input.
+            parts = max(wanted if channels * taps > 2 * pixels else 1, -(-channels // 384))
+            self.width = -(-panels // min(parts, panels)) * windowed.tile.channels
+            wanted = -(-wanted // -(-channels // self.width))
+            pixel_bytes += self.width * windowed.tile.sum_storage.itemsize
+        most_pixels = max(min(max(_TILE_BYTES // pixel_bytes, 48), -(-pixels // wanted)), 1)
+        if phase.packed and phase.packed.shape[0] > 1:  # each image has weights of its own
+            most_pixels = min(most_pixels, pixels // outputs[0])
+        self.shape = self._tile_shape(outputs, most_pixels, threads)
+        self._cut([*outputs, channels], [*self.shape, self.width])
+        spans = [axis.span(count) for axis, count in zip(self.axes, self.shape)]
+        self.staged = View(SCRATCH, windowed.storage, (*spans, self.depth))
+
+    def _tile_shape(self, outputs: list[int], most_pixels: int, threads: int) -> Shape:
+        for index, axis in enumerate(self.axes):
+            inner = math.prod(outputs[index + 1 :])
+            # Rows that windows share are staged again for each tile, so such tiles are allowed a few rows.
+            overlap = axis.span(1) - axis.stride
+            if inner <= most_pixels or (overlap > 0 and inner <= 8 * most_pixels):
+                rows = max(most_pixels // inner, min(2 * overlap // axis.stride, axis.outputs // threads), 1)
+                parts = -(-axis.outputs // rows)
+                parts += -parts % threads if parts > 1 else 0
+                return (*[1] * index, -(-axis.outputs // parts), *outputs[index + 1 :])
+        raise AssertionError
+
+    def _cut(self, sizes: list[int], parts: list[int]) -> None:
+        """Find where each task starts, along the axes that are cut, and how far it goes along every axis."""
+        cut = {axis: -(-size // part) for axis, (size, part) in enumerate(zip(sizes, parts)) if part < size}
+        self.count = math.prod(cut.values())
+        self.starts: dict[int, Array] = {}
+        self.extents: list[PerTask] = list(sizes)
+        for axis, position in zip(cut, _positions(tuple(cut.values())) if cut else ()):
+            size, part = sizes[axis], parts[axis]
+            self.starts[axis] = start = position * part
+            self.extents[axis] = np.minimum(size - start, part) if size % part else part
+
+    def tasks(self, staging: Body, finishing: Body) -> Tasks:
+        windowed, shape = self.windowed, self.destination.shape
+        scratch = cache_lines(self.staged.shape[0] * self.staged.strides[0])
+        calls = self._stage(staging) if self.phase.window.taps else {}
+        if windowed.tile:
+            rows = -(-math.prod(self.shape) // windowed.tile.pixels) * windowed.tile.pixels
+            slot = View(SCRATCH, windowed.tile.sum_storage, (*self.shape, self.width), offset=scratch)
+            if self.tile:
+                calls["dot"] = self._dot(slot, rows)
+            else:
+                calls["zeros"] = self._fill(slot)
+            scratch += rows * slot.strides[-2]
+        else:
+            *strides, channel = self.staged.strides
+            steps = tuple([stride * axis.step for stride, axis in zip(strides, self.axes)])[1:]
+            strides = [stride * axis.stride for stride, axis in zip(strides, self.axes)]
+            slot = self.staged.restrided((), [*strides, channel], 0, steps)
+
+        def placed(view: View) -> View:
+            view = view.broadcast(shape)
+            return (view[(slice(None), *self.phase.outputs)] if len(windowed.phases) > 1 else view).moved(self.starts)
+
+        views = [slot if load is windowed.slot else placed(load.data) for load in finishing.loads]
+        calls["finishing"] = loop_call(self.target, finishing, Nest(self.extents, [placed(self.destination), *views]))
+        return Tasks(self.count, calls, self.cost, scratch)
+
+    def _fill(self, view: View) -> Call:
+        flat = View(SCRATCH, view.dtype, (math.prod(view.shape),), offset=view.offset)
+        return loop_call(self.target, filling(view.dtype, 0), Nest(flat.shape, [flat]))
+
+    def _stage(self, body: Body) -> dict[str, Call]:
+        shape = self.windowed.shape
+        sources, places, extents = {}, {}, []
+        for index, (axis, count) in enumerate(zip(self.axes, self.extents)):
+            wanted, span = axis.lowest, axis.span(count)
+            if index in self.starts:
+                wanted = self.starts[index] * axis.stride + wanted
+            if axis.padded:
+                first = _clipped(wanted, axis.size)
+                sources[index], places[index], span = first, first - wanted, _clipped(wanted + span, axis.size) - first
+            elif index in self.starts or wanted:
+                sources[index] = wanted
+            extents.append(span)
+        channels = shape[len(self.axes) :]
+        strides = (*self.staged.strides[:-1], *dense_strides(channels, self.staged.dtype.itemsize))
+        skipping = tuple(
+            [slice(None, None, self.skips.get(index)) for index in range(len(self.axes) if self.skips else 0)]
+        )
+        views = [load.data.broadcast(shape)[skipping].moved(sources) for load in body.loads]
+        nest = Nest([*extents, *channels], [View(SCRATCH, self.staged.dtype, (), strides).moved(places), *views])
+        padding = {"padding": self._fill(self.staged)} if places else {}
+        return padding | {"staging": loop_call(self.target, body, nest)}
+
+    def _dot(self, sums: View, rows: int) -> Call:
+        tile, packed, strides = self.tile, self.phase.packed, self.staged.strides
+        assert tile and packed
+        pixel_table = _pixel_table(self.shape, [axis.stride * stride for axis, stride in zip(self.axes, strides)], rows)
+        run_table = _run_table(self.axes, strides, self.depth // tile.group, tile.group, self.windowed.longest_run)
+        starts = {0: self.starts[0]} if packed.shape[0] > 1 and 0 in self.starts else {}
+        if (channel := len(self.axes)) in self.starts:
+            starts[1] = self.starts[channel] // tile.channels
+        words = [packed.moved(starts).offset, 0, 0, 0, -(-self.extents[-1] // tile.channels), packed.strides[1]]
+        words += pixel_table.buffer.address, math.prod(self.extents[:-1]), run_table.buffer.address, len(run_table)
+        words += sums.offset, sums.strides[-2]
+        return Call(dot_function(self.target, tile), words, [pixel_table, run_table])
+
+
+def _pixel_table(counts: Shape, strides: list[int], length: int) -> View:
+    """The offset of each pixel of a tile, the last axis varying fastest. Those that fill the last rows get 0."""
+    table = np.zeros(length, np.int64)
+    pixels = table[: math.prod(counts)].reshape(counts)
+    for axis, (count, stride) in enumerate(zip(counts, strides), 1 - len(counts)):
+        if count > 1:
+            pixels += np.arange(0, count * stride, stride).reshape(count, *[1] * -axis)
+    return View.of(table)
+
+
+def _run_table(axes: list[Axis], strides: Shape, steps: int, group: int, longest: int) -> View:
+    """The offset and the number of steps of each run."""
+    offsets = [0]
+    for number, (axis, stride) in enumerate(zip(axes, strides), 1):
+        if number == len(axes) and axis.step == 1:  # neighbouring taps of the last axis make one run
+            steps *= axis.taps
+        elif axis.taps > 1:
+            first, step = (axis.first - axis.lowest) * stride, axis.step * stride
+            offsets = [offset + first + tap * step for offset in offsets for tap in range(axis.taps)]
+    cuts = range(0, steps, longest)
+    runs = [(start + cut * group * strides[-1], min(steps - cut, longest)) for start in offsets for cut in cuts]
+    return View.of(np.array(runs, np.int64))

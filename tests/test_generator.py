@@ -87,7 +87,7 @@ def test_the_draft(command):
 
 def test_every_row_of_every_operator_has_a_positive_test(checked):
     programs = [program for case, program in checked.values() if not case.expects_failure]
-    covered = {(op.name, op.row.types) for program in programs for op in program.operators}
+    covered = {(op.name, op.row.types) for program in programs for op in [*program.operators, *program.plain_constants]}
     rows = {(name, row.types) for name, op in OPERATORS.items() for row in op.types if max(op.since, row.since) == V1_0}
     assert rows - covered == {("CUSTOM", ())}  # it has no defined result
 

@@ -1,10 +1,13 @@
 """Checks a whole graph, and turns it into the program that the runtime executes."""
 
 import contextlib
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +15,26 @@ import numpy as np
 from tosakit.errors import Finding, InputError, RuleError, Status, Unsupported, status_of
 from tosakit.graph import Block, Graph, Node, Value, fits
 from tosakit.numerics.arithmetic import Arithmetic
-from tosakit.numerics.dtypes import BLOCK, SHAPE, Array
+from tosakit.numerics.dtypes import BLOCK, SHAPE, Array, DType
 from tosakit.ops import OPERATORS, Operator
 from tosakit.ops.checking import Abandon, Check, Signature
 from tosakit.ops.fields import Region
-from tosakit.target import EXTENSIONS, LEVEL_8K, LEVEL_NONE, PROFILES, V1_0, V1_1, Level, features_named, level_named
+from tosakit.target import (
+    EXTENSIONS,
+    LEVEL_8K,
+    LEVEL_NONE,
+    PROFILES,
+    V1_0,
+    V1_1,
+    Level,
+    Version,
+    features_named,
+    level_named,
+)
 
 _DEEPEST_BINDING = 64  # blocks within blocks that dynamic shapes are followed through
+_ORDINARY_SIZE = 1 << (LEVEL_8K.max_log2_size - 3)  # elements, which take 8 bytes at most
+_TYPE_AND_SHAPE = attrgetter("dtype", "shape")
 _LARGEST_FOLDED = 1 << 24  # elements or MACs; larger constant work is left to the run
 
 
@@ -38,8 +54,8 @@ class Program:
     constants: dict[Value, Array]
     beyond_8k: dict[Node, list[str]]
     routines: dict[str, Routine] = field(default_factory=dict)  # by region
-    operators: list[Operator] = field(default_factory=list)  # all whose rules could be applied to the end
-    like_constants: dict[Operator, list[Node]] = field(default_factory=dict)  # the later CONSTs that one stands for
+    plain_constants: dict[Operator, list[Node]] = field(default_factory=dict)  # by an operator that stands for them
+    operators: list[Operator] = field(default_factory=list)  # the others whose rules could be applied to the end
     faulty: set[Operator] = field(default_factory=set)  # those of them that break one
     open: list[Value] = field(default_factory=list)  # the tensors whose shapes stay dynamic; if any, it cannot run
     pending: dict[str, Block] = field(default_factory=dict, repr=False)  # by region, the blocks still to be checked
@@ -75,8 +91,8 @@ def check(
 def report(program: Program, profiles: frozenset[str], extensions: frozenset[str]) -> Report:
     causes: dict[str, list[Node]] = {}
     outside = Check(program.graph.version, LEVEL_8K, {}, {})
-    uses = ((op, node) for op in program.operators for node in [op.node, *program.like_constants.get(op, ())])
-    for op, outside.node in uses:
+    uses = [(op, node) for op, nodes in program.plain_constants.items() for node in nodes]
+    for op, outside.node in uses + [(op, op.node) for op in program.operators]:
         if not op.row.profiles & profiles:
             outside.error_if(True, "target.profile", "needs profile {}", " or ".join(sorted(op.row.profiles)))
         for extension in sorted(op.extensions - extensions):
@@ -104,27 +120,27 @@ def analyse(graph: Graph, level: Level, dynamic: bool = False) -> Program:
     dynamic = (dynamic or graph.version.series > V1_0) and bool(_open_values(graph))
     if dynamic:
         graph = replace(graph, blocks=[replace(b, values=list(map(copy, b.values))) for b in graph.blocks])
-    blocks: dict[str, Block] = {}
-    for block in graph.blocks:
-        blocks.setdefault(block.region, block)
-    scopes = {region: {value.name: value for value in block.values} for region, block in blocks.items()}
-    signatures = {
-        block.region: Signature(*([scopes[block.region][name] for name in names if name in scopes[block.region]]
-                                  for names in (block.inputs, block.outputs)))
-        for block in blocks.values()
-    }  # fmt: skip
+    signatures: dict[str, Signature] = {}
     check = Check(graph.version, level, signatures, {value.name: value for value in reversed(graph.variables)})
-    routines = {region: Routine(*signatures[region], [], scopes[region]) for region in blocks}
-    program = Program(graph, check.findings, check.constants, check.beyond_8k, routines, pending=dict(blocks))
+    program = Program(graph, check.findings, check.constants, check.beyond_8k)
+    for block in graph.blocks:
+        if program.pending.setdefault(block.region, block) is block:
+            scope = {value.name: value for value in block.values}
+            inputs = [scope[name] for name in block.inputs if name in scope]
+            outputs = [scope[name] for name in block.outputs if name in scope]
+            signatures[block.region] = Signature(inputs, outputs)
+            program.routines[block.region] = Routine(inputs, outputs, [], scope)
+    firsts = dict(program.pending)
     for value in graph.variables:
         _check_node(program, check, Node("VARIABLE", [], [value.name]), [], [value])
     check.dynamic = dynamic
     for block in graph.blocks:
-        if blocks[block.region] is not block:
+        if firsts[block.region] is not block:
             check.findings.append(Finding(Status.ERROR, "graph.region-twice", f"two blocks are named {block.region!r}"))
         else:
             _check_region(program, check, block.region)
-    _check_nesting(program, check)
+    if check.calls:
+        _check_nesting(program, check)
     program.open = _open_values(graph) if dynamic else []
     return program
 
@@ -170,70 +186,116 @@ def _check_block(program: Program, check: Check, block: Block, scope: dict[str, 
             check.node = Node("", [], [name])
             _check_tensor(check, scope[name], check.dynamic)
 
-    defined = {name: scope[name] for name in writers if name in scope}
+    defined = scope if writers.keys() >= scope.keys() else {name: scope[name] for name in writers if name in scope}
     find = defined.__getitem__
-    sound_constants: dict[object, Operator] = {}
-    for node in in_order(block, writers, check):
+    ready = set(block.inputs)
+    nodes = _without_constants(program, check, block.nodes, defined, ready)
+    sound: dict[Hashable, Operator] = {}  # most operators of a network are like an earlier one, which broke no rule
+    for node in in_order(nodes, ready, writers, check):
         check.node = node
         try:
-            inputs, outputs = list(map(find, node.inputs)), list(map(find, node.outputs))
+            inputs, outputs = [*map(find, node.inputs)], [*map(find, node.outputs)]
         except KeyError:
             for name in [name for name in node.inputs + node.outputs if name not in defined]:
                 check.error_if(True, "graph.undefined-tensor", "{!r} is never {}", name, _lack(name, scope))
             continue
-        if node.op != "CONST" or inputs or len(outputs) != 1:
-            checker = _check_dynamic_node if check.dynamic or check.unknown else _check_node
-            op = checker(program, check, node, inputs, outputs)
-            if op and not op.folded:
-                yield op
+        if check.dynamic or check.unknown:
+            op = _check_dynamic_node(program, check, node, inputs, outputs)
+        elif len(nodes) == 1 or check.findings or not (kind := _kind(check, node, inputs, outputs)):
+            op = _check_node(program, check, node, inputs, outputs)
+        elif like := sound.get(kind):
+            program.operators.append(op := like.repeated(check, node, inputs, outputs))
+            if check.findings:
+                program.faulty.add(op)
+        elif (op := _check_node(program, check, node, inputs, outputs)) and not (op.doomed or node in check.beyond_8k):
+            sound[kind] = op
+        if op and not op.folded:
+            yield op
+
+
+def _without_constants(
+    program: Program, check: Check, nodes: list[Node], values: dict[str, Value], ready: set[str]
+) -> list[Node]:
+    """Record the constants that plainly break no rule, as most nodes are those, and return the other nodes."""
+    others = []
+    small: dict[Hashable, tuple[Array, list[Node]]] = {}
+    for node in nodes:
+        if node.inputs or len(node.outputs) != 1 or not (value := values.get(node.outputs[0])) or not value.data:
+            others.append(node)
             continue
-        # Most nodes are constants, and most of those are like an earlier one, which passed every rule.
-        (value,) = outputs
-        kind = value.dtype, value.shape, len(value.data or b"")
-        if kind in sound_constants:
-            check.constants[value] = value.stored()
-            program.like_constants[sound_constants[kind]].append(node)
-            continue
-        before = len(check.findings) + len(check.beyond_8k)
-        op = _check_node(program, check, node, inputs, outputs)
-        if op and before == len(check.findings) + len(check.beyond_8k):
-            sound_constants[kind], program.like_constants[op] = op, []
+        data, dtype = value.data, value.dtype
+        key = (node.op, dtype, value.shape, data) if type(data) is bytes and len(data) <= 8 else None
+        if not (found := small.get(key)):
+            like = _sound_constant(node.op, dtype, check.series)
+            if not like or not _is_ordinary(value) or len(data) < value.nbytes:
+                others.append(node)
+                continue
+            found = value.stored(), program.plain_constants.setdefault(like, [])
+            if key:
+                small[key] = found
+        check.constants[value] = found[0]
+        found[1].append(node)
+        ready.add(value.name)
+    return others
+
+
+@lru_cache(256)
+def _sound_constant(op: str, dtype: DType, series: tuple[int, int]) -> Operator | None:
+    """An operator that stands for the constants of a type, if they are legal."""
+    if op not in ("CONST", "CONST_SHAPE") or dtype.element:
+        return None
+    like = OPERATORS[op](Node(op, [], [""]), [], [Value("", dtype, (1,), bytes(8))])
+    check = Check(Version(*series), LEVEL_8K, {}, {})
+    with contextlib.suppress(Abandon):
+        like.derive(check)
+    return None if check.findings else like
+
+
+def _kind(check: Check, node: Node, inputs: list[Value], outputs: list[Value]) -> Hashable:
+    """All that the operator's rules depend on, but for those on the values of constants; or None if that is unclear."""
+    definition = OPERATORS.get(node.op)
+    if not definition or not definition.repeatable:
+        return None
+    kind = node.op, repr(node.attributes), len(inputs), *map(_TYPE_AND_SHAPE, inputs + outputs)
+    if not definition.takes_shapes:
+        return kind
+    shapes = [check.constants.get(value) for value in inputs if value.dtype is SHAPE]
+    return kind, *[shape if shape is None else shape.tobytes() for shape in shapes]
 
 
 def _lack(name: str, scope: dict[str, Value]) -> str:
     return "written" if name in scope else "declared"
 
 
-def in_order(block: Block, writers: dict[str, Node | None], check: Check) -> Iterator[Node]:
-    """The nodes in file order, except that each comes after those that it reads."""
-    finished: dict[Node, bool] = {}
-    ready = set(block.inputs)
-    for root in block.nodes:
-        if root in finished:
+def in_order(nodes: list[Node], ready: set[str], writers: dict[str, Node | None], check: Check) -> Iterator[Node]:
+    """The nodes in file order, except that each comes after those that it reads. `ready` names need no writer."""
+    started: set[Node] = set()
+    for root in nodes:
+        if root in started:
             continue
         if ready.issuperset(root.inputs):
-            finished[root] = True
+            started.add(root)
             ready.update(root.outputs)
             yield root
             continue
-        finished[root] = False
+        started.add(root)
         stack = [(root, iter(root.inputs))]
         while stack:
             node, unvisited = stack[-1]
             for name in unvisited:
                 writer = writers.get(name)
-                if writer is None or finished.get(writer):
+                if writer is None or name in ready:
                     continue
-                if writer in finished:
+                if writer in started:
                     check.node = node
                     check.error_if(True, "graph.cycle", "its input {!r} depends on its own result", name)
                     continue
-                finished[writer] = False
+                started.add(writer)
                 stack.append((writer, iter(writer.inputs)))
                 break
             else:
                 stack.pop()
-                finished[node] = True
+                ready.update(node.outputs)
                 yield node
 
 
@@ -246,7 +308,17 @@ def _usable(value: Value) -> bool:
     return not value.shape or (len(value.shape) <= LEVEL_NONE.max_rank and min(value.shape) >= 1)
 
 
+def _is_ordinary(value: Value) -> bool:
+    """Whether it is so far inside every limit that `_check_tensor` has nothing to find."""
+    shape = value.shape
+    if value.dtype.element or len(shape) > LEVEL_8K.max_rank or (value.dtype is SHAPE and len(shape) != 1):
+        return False
+    return not shape or (min(shape) > 0 and math.prod(shape) < _ORDINARY_SIZE)
+
+
 def _check_tensor(check: Check, value: Value, dynamic: bool = False) -> None:
+    if _is_ordinary(value):
+        return
     shape = value.shape
     if value.dtype.element and not check.whole_blocks(value.name, value.dtype, shape):
         return
@@ -274,7 +346,7 @@ def _check_node(
 ) -> Operator | None:
     check.node = node
     definition = OPERATORS.get(node.op)
-    if definition is None or definition.since > check.version.series:
+    if definition is None or definition.since > check.series:
         advice = "; it needs TOSA {}.{}".format(*definition.since) if definition else ""
         check.error_if(True, "graph.unknown-operator", "TOSA {} has no such operator{}", check.version, advice)
         check.unknown.update(value for value in outputs if value.dtype is SHAPE)
@@ -290,22 +362,23 @@ def _check_node(
     if check.findings and not all(map(_usable, inputs or outputs)):
         return None
     op = definition(node, inputs, outputs)
-    with contextlib.suppress(Abandon):
-        for value, shape in zip(outputs, op.derive(check)):
-            if dynamic and -1 in value.shape and fits(shape, value.shape):
-                value.shape = shape
-                _check_tensor(check, value)
-            elif value.shape != shape:
-                check.error_if(
-                    True, "output-shape", "{!r} has shape {}; expected {}", value.name, list(value.shape), list(shape)
-                )
-        program.operators.append(op)
-        if len(check.findings) > before:
-            program.faulty.add(op)
-        elif check.unknown:
-            check.unknown.difference_update(outputs)
-        return op
-    return None
+    try:
+        shapes = op.derive(check)
+    except Abandon:
+        return None
+    for value, shape in zip(outputs, shapes):
+        if dynamic and -1 in value.shape and fits(shape, value.shape):
+            value.shape = shape
+            _check_tensor(check, value)
+        elif value.shape != shape:
+            message = "{!r} has shape {}; expected {}"
+            check.error_if(True, "output-shape", message, value.name, list(value.shape), list(shape))
+    program.operators.append(op)
+    if len(check.findings) > before:
+        program.faulty.add(op)
+    elif check.unknown:
+        check.unknown.difference_update(outputs)
+    return op
 
 
 def _check_dynamic_node(
@@ -313,7 +386,7 @@ def _check_dynamic_node(
 ) -> Operator | None:
     """Where a shape stays open, only the rules on types, ranks and attributes can be applied."""
     definition = OPERATORS.get(node.op)
-    if definition is None or definition.since > check.version.series:
+    if definition is None or definition.since > check.series:
         return _check_node(program, check, node, inputs, outputs)
     needed = list(inputs)
     if not definition.pure and check.dynamic:

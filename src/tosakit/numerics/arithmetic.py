@@ -60,7 +60,7 @@ class Arithmetic:
 
     def require(self, holds: Values, rule: str, message: str, *values: Values, hint: str = "") -> None:
         """A REQUIRE. `message` is formatted with `values` at the first element where it fails."""
-        if holds is True or holds is np.True_ or np.asarray(holds).all():
+        if holds is True or holds is np.True_ or (holds is not False and np.count_nonzero(holds) == holds.size):
             return
         holds, *arrays = np.broadcast_arrays(holds, *values)
         index = first_false(holds)

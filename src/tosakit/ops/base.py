@@ -1,7 +1,8 @@
 """The base of all operators: it turns a class's declarations into checks, and runs its body."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from operator import attrgetter
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from tosakit.target import V1_0
 OPERATORS: dict[str, type["Operator"]] = {}
 
 _CONSTANTS = Arithmetic()
+_DTYPE, _NAME = attrgetter("dtype"), attrgetter("name")
 
 
 class _OperandViolation(Violation):
@@ -42,13 +44,14 @@ class Operator:
     is_view: ClassVar[bool] = False  # `evaluate` returns a NumPy view of its input
     pure: ClassVar[bool] = True  # otherwise `evaluate` is given a `Machine`, and keeps its place in the order
     folded: ClassVar[bool] = False  # `infer` works out the result, so it never runs
+    repeatable: ClassVar[bool] = True  # `infer` sees only attributes, types, shapes and shape operands
 
     input_fields: ClassVar[list[Operand[Any]]]
     output_fields: ClassVar[list[Operand[Any]]]
     attribute_fields: ClassVar[list[Attribute[Any]]]
+    takes_shapes: ClassVar[bool]
     _rows: ClassVar[dict[tuple[DType | None, ...], list[Row]]]
     _bound_columns: ClassVar[list[str]]
-    _takes_shapes: ClassVar[bool]
     _known_rows: ClassVar[dict[tuple[object, ...], Row]]  # by version, accumulator and the types of the tensors
 
     row: Row
@@ -74,8 +77,10 @@ class Operator:
         cls.output_fields = [field for field in found if isinstance(field, fields.Output | fields.Outputs)]
         cls.input_fields = [field for field in found if isinstance(field, Operand) and field not in cls.output_fields]
         cls.attribute_fields = [field for field in found if isinstance(field, Attribute)]
-        cls._takes_shapes = any(field.type is SHAPE for field in cls.input_fields)
-        bound = {field.type for field in cls.input_fields + cls.output_fields}
+        cls.takes_shapes = any(field.type is SHAPE for field in cls.input_fields)
+        operands = cls.input_fields + cls.output_fields
+        cls.repeatable &= cls.pure and not cls.folded and not any(field.many for field in operands)
+        bound = {field.type for field in operands}
         bound |= {"Scale"} | {"Acc" for field in found if isinstance(field, fields.AccumulatorType)}
         cls._bound_columns = [column for column in cls.columns.split() if column in bound]
         cls._rows, cls._known_rows = {}, {}
@@ -168,13 +173,13 @@ class Operator:
 
     def declare(self, check: Check) -> list[Operand[Any]]:
         """Apply the rules that the declarations state, and return the field of each input. May raise `Abandon`."""
-        check.node, self.series = self.node, check.version.series
+        check.node, self.series = self.node, check.series
         taken = self._bind(check, "input", self.input_fields, self.inputs)
         made = self._bind(check, "output", self.output_fields, self.outputs)
-        attributes = self._given_attributes(check)
         values = self.inputs + self.outputs
+        attributes = self._given_attributes(check) if self.attribute_fields else []
         acc = self.node.attributes.get("acc_type") if "Acc" in self._bound_columns else None
-        key = self.series, acc, len(taken), *[value.dtype for value in values]
+        key = self.series, acc, len(taken), *map(_DTYPE, values)
         row = self._known_rows.get(key) or self._find_row(check, list(zip(taken + made, values)))
         if row:
             self.row = row
@@ -184,8 +189,8 @@ class Operator:
                 self._suit_draft_types()
         usable = self._check_dims(check, taken)
         for field, given in zip(self.attribute_fields, attributes):
-            setattr(self, field.name, value := field.checked(check, given, self.inputs))
-            usable &= value is not fields.UNUSABLE
+            setattr(self, field.name, held := field.checked(check, given, self.inputs))
+            usable &= held is not fields.UNUSABLE
         if not (row and usable):
             raise Abandon
         return taken
@@ -194,7 +199,7 @@ class Operator:
         """Apply every rule but those on the outputs' shapes, and return what these must be. May raise `Abandon`."""
         taken = self.declare(check)
         self.operands, self.operand_fields = self.inputs, taken
-        if self._takes_shapes:
+        if self.takes_shapes:
             self.operands = [value for field, value in zip(taken, self.inputs) if field.type is not SHAPE]
             self.operand_fields = [field for field in taken if field.type is not SHAPE]
             for field, value in zip(taken, self.inputs):
@@ -207,6 +212,19 @@ class Operator:
             raise
         self._check_constant_operands(check)
         return shapes if isinstance(shapes, list) else [shapes]
+
+    def repeated(self, check: Check, node: Node, inputs: list[Value], outputs: list[Value]) -> Self:
+        """A use that differs from this one only in its tensors' names and values, with the rules on those applied."""
+        op = object.__new__(type(self))
+        op.__dict__ = state = self.__dict__.copy()
+        op.node, op.inputs, op.outputs, op.operands = node, inputs, outputs, inputs
+        if self.takes_shapes:
+            op.operands = [value for value in inputs if value.dtype is not SHAPE]
+        state.update(zip(map(_NAME, self.operand_fields + self.output_fields), op.operands + outputs))
+        if self.dynamic_operands or self._run_time_rules:
+            op.dynamic_operands = op._run_time_rules = ()
+        op._check_constant_operands(check)
+        return op
 
     def known(self, check: Check, value: Value, name: str) -> Shape:
         """The elements of an operand that a shape depends on."""
@@ -226,9 +244,9 @@ class Operator:
 
     def _bind(self, check: Check, side: str, declared: list[Operand[Any]], values: list[Value]) -> list[Operand[Any]]:
         """Name the values after their fields, and return the field of each."""
-        many = bool(declared) and declared[-1].many
+        many = declared[-1].many if declared else False
         single = len(declared) - many
-        if len(values) < single or (len(values) > single and not many):
+        if len(values) != single and (len(values) < single or not many):
             names = ", ".join(field.name + "..." * field.many for field in declared)
             wanted = f"{'at least ' * many}{single} ({names})" if declared else "none"
             found = f"{len(values)} {side}{'s' * (len(values) != 1)}"
@@ -287,17 +305,19 @@ class Operator:
         sizes: dict[str, int] = {}
         for field, value in zip(taken, self.inputs):
             shape, dims = value.shape, field.dims
+            if shape == field.fixed_shape:
+                continue
             if len(shape) < field.min_rank or (dims and len(shape) != len(dims)):
                 wanted = f"{len(dims)} [{','.join(dims)}]" if dims else f"at least {field.min_rank}"
                 message = "{} has shape {}; expected rank {}"
                 check.error_if(not isinstance(shape, Unranked), "rank", message, field.name, list(shape), wanted)
                 continue
             for dim, size in zip(dims, shape):
-                expected = sizes.setdefault(dim, int(dim) if dim.isdigit() else size)
+                expected = int(dim) if field.fixed_shape else sizes.setdefault(dim, size)
                 if size != expected and -1 not in (size, expected):
                     fitting = (each for each, other in zip(taken, self.inputs) if len(other.shape) == len(each.dims))
                     source = next(each.name for each in fitting if dim in each.dims)
-                    wanted = f"[{expected}]" if dim.isdigit() else f"{dim} = {expected}, as in {source}"
+                    wanted = f"[{expected}]" if field.fixed_shape else f"{dim} = {expected}, as in {source}"
                     check.error_if(True, "dimension", "{} has shape {}; expected {}", field.name, list(shape), wanted)
         return len(check.findings) == before
 
@@ -315,13 +335,13 @@ class Operator:
 
     def _check_constant_operands(self, check: Check) -> None:
         for index, field in enumerate(self.operand_fields):
-            array = check.constants.get(value := self.operands[index])
-            if array is None and field.constant:
-                self.dynamic_operands += (field.name,)
-            if not field.rule:
+            if not (field.rule or field.constant):
                 continue
-            if array is None:
-                self._run_time_rules += ((index, field.rule),)
+            if (array := check.constants.get(value := self.operands[index])) is None:
+                self.dynamic_operands += (field.name,) * field.constant
+                self._run_time_rules += ((index, field.rule),) if field.rule else ()
+                continue
+            if not field.rule:
                 continue
             try:
                 single = array.size == 1

@@ -36,7 +36,7 @@ class Check:
     def __init__(
         self, version: Version, level: Level, regions: Mapping[str, Signature], variables: Mapping[str, Value]
     ) -> None:
-        self.version = version
+        self.version, self.series = version, version.series
         self.level = level
         self.regions = regions
         self.variables = variables
@@ -45,6 +45,7 @@ class Check:
         self.beyond_8k: dict[Node, list[str]] = {}
         self.unknown: set[Value] = set()  # shape values that a dynamic dimension or a fault leaves open
         self.dynamic = False  # whether a dimension of -1 is one to be worked out
+        self.calls = False  # whether any operator calls a block
         self.depth = 0  # of the blocks being checked
         self.always_runs = True  # a REQUIRE in a branch counts only if the branch is taken
 

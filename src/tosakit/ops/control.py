@@ -105,6 +105,7 @@ class ControlFlow(Impure):
         check.stop_if(
             region not in check.regions, "unknown-graph", "{} names {!r}, which is not in the file", attribute, region
         )
+        check.calls = True
         return check.regions[region]
 
 

@@ -47,6 +47,7 @@ class Operand(Field[T]):
     ) -> None:
         self.type = type
         self.dims = dims.split()
+        self.fixed_shape = (int(dims),) if dims.isdigit() else None
         self.min_rank = min_rank
         self.constant = constant  # must come from a CONST, unless the device has EXT-DYNAMIC
         self.stored = stored  # `evaluate` gets the stored array, not values

@@ -63,7 +63,7 @@ class RowGather(Operator, name="ROW_GATHER"):
 
     since = V1_1
     moves_data = True
-    traceable = False
+    traceable = repeatable = False
     values = Input("T", "N K C")
     indices = Input("Index", "N W", rule=_legal_indices)
     row_count = Input(I32, "1", constant=True, rule=_legal_count)

@@ -158,7 +158,8 @@ class _Writer:
 
     def _body(self, scope: _Scope, terminator: str, indent: str) -> Iterator[Piece]:
         block, check = scope.block, Check(self.graph.version, LEVEL_NONE, {}, {})
-        nodes = list(in_order(block, {name: node for node in block.nodes for name in node.outputs}, check))
+        writers: dict[str, Node | None] = {name: node for node in block.nodes for name in node.outputs}
+        nodes = list(in_order(block.nodes, set(block.inputs), writers, check))
         raise_for(check.findings)
         for node in nodes:
             yield from self._node(scope, node, indent)

@@ -13,7 +13,7 @@ from tosakit.kernels import small_floats
 from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, wrap
 from tosakit.kernels.ir import Function
 from tosakit.kernels.targets import Target
-from tosakit.kernels.views import Buffer, View
+from tosakit.kernels.views import INTEGERS, View
 from tosakit.numerics.dtypes import BF16, FP16, FP32, FP64, I16, I32, I48, DType
 
 _PAIR_SUM = {128: "llvm.x86.sse2.pmadd.wd", 256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}
@@ -53,22 +53,20 @@ class Tile(NamedTuple):
 
     @property
     def input_storage(self) -> np.dtype[Any]:
-        return np.dtype(f"i{4 // self.group}") if self.acc.is_int else self.sum_storage
+        return INTEGERS[4 // self.group] if self.acc.is_int else self.sum_storage
 
     @property
     def sum_storage(self) -> np.dtype[Any]:
         return FP32.storage if self.acc in (FP16, BF16) else self.acc.storage
 
-    def packing(self, weights: View, buffer: Buffer) -> tuple[View, list[tuple[View, View]]]:
+    def packing(self, weights: View) -> tuple[View, list[tuple[View, View]]]:
         """[batch, OC, *taps, IC] packed as [batch, panel, *taps, step, channel, group], and the copies that fill it."""
         batch, channels, *taps, depth = weights.shape
         shape = (batch, -(-channels // self.channels), *taps, -(-depth // self.group), self.channels, self.group)
-        packed = View(buffer, weights.dtype, shape)
-        buffer.nbytes = batch * packed.strides[0]
-        target = packed
+        target = packed = View.empty(shape, weights.dtype)
         if self.group > 1 and depth % self.group == 0 and weights.strides[-1] == 1:  # move each group as one word
-            word, depth = np.dtype(f"i{self.group}"), depth // self.group
-            target = View(buffer, word, (*shape[:-1], 1))
+            word, depth = INTEGERS[self.group], depth // self.group
+            target = View(packed.buffer, word, (*shape[:-1], 1))
             weights = View(weights.buffer, word, weights.shape, (*weights.strides[:-1], self.group), weights.offset)
         group = target.shape[-1]
         batch_stride, channel_stride, *tap_strides, depth_stride = weights.strides

@@ -15,6 +15,7 @@ from tosakit.kernels.views import Untraceable, View
 
 BOOL, INT, FLOAT, DOUBLE = "i1", "int", "float", "double"
 _NUMBERS = (int, float, bool)
+_INTEGERS = (int, np.int64, np.ndarray)
 
 
 class Expr:
@@ -44,9 +45,9 @@ class Expr:
         raise Untraceable
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        if method != "__call__" or options or ufunc.__name__ not in _FUNCTIONS:
+        if method != "__call__" or options or not (function := _FUNCTIONS.get(ufunc.__name__)):
             raise Untraceable
-        return _FUNCTIONS[ufunc.__name__](*(unify(*operands) if len(operands) == 2 else operands))
+        return function(*unify(*operands)) if len(operands) == 2 else function(*operands)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is not np.where:
@@ -59,7 +60,22 @@ class Expr:
     def __ne__(self, other: Any) -> Any:
         return _compare("ne", *unify(self, other))
 
+    # Most of these are settled by the ranges, and then a constant need not become an expression.
+    def __lt__(self, other: Any) -> Any:
+        if self.kind == INT and type(other) in _INTEGERS and self.high < _extreme_of(other, "argmin"):
+            return np.True_
+        return _compare("lt", *unify(self, other))
+
+    def __ge__(self, other: Any) -> Any:
+        if self.kind == INT and type(other) in _INTEGERS and self.low >= _extreme_of(other, "argmax"):
+            return np.True_
+        return _compare("le", *unify(other, self))
+
     __hash__ = object.__hash__
+
+
+def _extreme_of(numbers: Any, position: str) -> Any:
+    return numbers.item(getattr(numbers, position)()) if type(numbers) is np.ndarray else numbers
 
 
 class Fold(NamedTuple):
@@ -94,27 +110,27 @@ def argument(value: int) -> Expr:
 def constant(value: Any, kind: str = INT) -> Expr:
     """A Python number is written into the code. NumPy's become arguments."""
     form = type(value)
+    if form is np.int64:
+        value = int(value)
+        return Expr("scalar", (), INT, value, value, value)
     if form is Expr:
         return value
     if form is int or form is float or form is bool:
-        if kind in (FLOAT, DOUBLE):
+        if kind == FLOAT or kind == DOUBLE:
             return Expr("literal", (), kind, data=float(np.float32(value) if kind == FLOAT else value))
         return _literal(value)
-    if form is np.int64:
-        return argument(int(value))
     family = value.dtype.kind
     if family == "b":
         return Expr("ne", (constant(value.astype(np.int32)), constant(0)), BOOL)
     if family == "f":
         kind = FLOAT if value.dtype.itemsize == 4 else DOUBLE
         return Expr("scalar", (), kind, data=value.item()) if value.size == 1 else load(View.of(np.array(value)))
-    if value.size == 1:
-        return argument(value.item())
-    flat = value.ravel()  # finding the positions takes a fraction of the time of finding the values
-    low, high = flat.item(flat.argmin()), flat.item(flat.argmax())
+    # Finding the positions takes a fraction of the time of finding the values.
+    low, high = value.item(value.argmin()), value.item(value.argmax())
     if low == high:
         return argument(low)
-    return load(View.of(value.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)), low, high)
+    value = value.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)
+    return Expr("load", (), INT, low, high, View.of(value))
 
 
 def unify(a: Any, b: Any) -> tuple[Expr, Expr]:
@@ -137,13 +153,13 @@ def convert(value: Expr, kind: str) -> Expr:
 
 
 def known(value: Expr) -> int | None:
-    return value.low if value.op in ("literal", "scalar") and value.kind == INT else None
+    return value.low if value.low == value.high and value.op in ("literal", "scalar") and value.kind == INT else None
 
 
 def assume(value: Expr, low: int, high: int) -> Expr:
     if low <= value.low and value.high <= high:
         return value
-    low, high = min(max(low, value.low), high), max(min(high, value.high), low)
+    low, high = sorted((low, value.low, high))[1], sorted((low, value.high, high))[1]
     # A shift whose result is known to be narrow has a cheaper form.
     return value.ranged(low, high) if value.op == "shr" else Expr("resize", (value,), INT, low, high)
 
@@ -172,15 +188,15 @@ def _monotonic(op: str, function: Callable[[int, int], int], a: Expr, b: Expr) -
 
 
 def _add(a: Expr, b: Expr) -> Expr:
-    return a if known(b) == 0 else Expr("add", (a, b), a.kind, a.low + b.low, a.high + b.high)
+    return a if not b.high and known(b) == 0 else Expr("add", (a, b), a.kind, a.low + b.low, a.high + b.high)
 
 
 def _subtract(a: Expr, b: Expr) -> Expr:
-    return a if known(b) == 0 else Expr("sub", (a, b), a.kind, a.low - b.high, a.high - b.low)
+    return a if not b.high and known(b) == 0 else Expr("sub", (a, b), a.kind, a.low - b.high, a.high - b.low)
 
 
 def _multiply(a: Expr, b: Expr) -> Expr:
-    return a if known(b) == 1 else _monotonic("mul", operator.mul, a, b)
+    return a if b.high == 1 and known(b) == 1 else _monotonic("mul", operator.mul, a, b)
 
 
 def _shift_left(a: Expr, b: Expr) -> Expr:
@@ -192,20 +208,22 @@ def _shift_left(a: Expr, b: Expr) -> Expr:
 def _shift_right(a: Expr, b: Expr) -> Expr:
     if b.low < 0 or b.high > 63:
         raise Untraceable
-    if a.op == "add" and a.args[0].op == "mul":
+    shift = known(b)
+    if shift and a.op == "add" and a.args[0].op == "mul":
         # (x * m + r) >> s: powers of two common to m and 2^s cancel, which often leaves 32-bit work or none.
-        x, multiplier, addend, shift = a.args[0].args[0], known(a.args[0].args[1]), known(a.args[1]), known(b)
-        if multiplier and addend and shift and (common := min((multiplier & -multiplier).bit_length() - 1, shift)):
-            reduced = _add(_multiply(x, argument(multiplier >> common)), argument(addend >> common))
-            if reduced.type == "i32":
-                a, b = reduced, argument(shift - common)
-    if known(b) == 0:
+        (x, factor), addend = a.args[0].args, known(a.args[1])
+        if addend and (m := known(factor)) and (common := min((m & -m).bit_length() - 1, shift)):
+            m, addend = m >> common, addend >> common
+            if max(-x.low, x.high) * abs(m) + abs(addend) < 1 << 31:
+                a, shift = _add(_multiply(x, argument(m)), argument(addend)), shift - common
+                b = argument(shift)
+    if shift == 0:
         return a
-    if a.type == "i64" and b.low >= 32 and b.op in ("scalar", "load"):
+    if a.type == "i32":
+        b = _extreme("min", b, constant(31)) if b.high > 31 else b
+    elif b.low >= 32 and b.op in ("scalar", "load"):
         upper = Expr("upper", (a,), INT, a.low >> 32, a.high >> 32)
-        return _shift_right(upper, argument(b.low - 32) if b.op == "scalar" else _subtract(b, constant(32)))
-    if a.type == "i32" and b.high > 31:
-        b = _extreme("min", b, constant(31))
+        return _shift_right(upper, argument(b.low - 32) if b.op == "scalar" else _subtract(b, _literal(32)))
     return _monotonic("shr", operator.rshift, a, b)
 
 
@@ -214,8 +232,9 @@ def _extreme(op: str, a: Expr, b: Expr) -> Expr:
         raise Untraceable
     if a.low >= b.high or b.low >= a.high:
         return a if (a.low >= b.high) == (op == "max") else b
-    choose = max if op == "max" else min
-    return Expr(op, (a, b), INT, choose(a.low, b.low), choose(a.high, b.high))
+    larger = op == "max"
+    low, high = a.low if (a.low > b.low) == larger else b.low, a.high if (a.high > b.high) == larger else b.high
+    return Expr(op, (a, b), INT, low, high)
 
 
 def _bitwise(op: str, a: Expr, b: Expr) -> Any:
@@ -239,7 +258,7 @@ def _compare(op: str, a: Expr, b: Expr) -> Any:
 def _where(condition: Any, a: Expr, b: Expr) -> Expr:
     if not isinstance(condition, Expr) and np.size(condition) == 1:
         return a if condition else b
-    if known(a) is not None and known(a) == known(b):
+    if a.low == b.low and known(a) is not None and known(a) == known(b):
         return a
     return Expr("select", (constant(condition), a, b), a.kind, min(a.low, b.low), max(a.high, b.high))
 
@@ -278,29 +297,28 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _define_operators() -> None:
-    def method(name: str, reflected: bool = False) -> Callable[..., Any]:
-        function = _FUNCTIONS[name]
-        if name == "bitwise_and":
-            return lambda a, b: a if b is np.True_ else function(*unify(a, b))
-        if name in ("negative", "invert"):
-            return function
-        return (lambda a, b: function(*unify(b, a))) if reflected else lambda a, b: function(*unify(a, b))
+def _method(name: str) -> Callable[[Expr, Any], Any]:
+    function = _FUNCTIONS[name]
 
+    def method(a: Expr, b: Any) -> Any:
+        if type(b) is not Expr:
+            if b is np.True_ and name == "bitwise_and":
+                return a
+            b = constant(b, a.kind)
+        return function(a, b) if a.kind == b.kind else function(*unify(a, b))
+
+    return method
+
+
+def _define_operators() -> None:
     binary = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "lshift": "left_shift"}
     binary |= {"rshift": "right_shift", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
-    others = {
-        "lt": "less",
-        "le": "less_equal",
-        "gt": "greater",
-        "ge": "greater_equal",
-        "neg": "negative",
-        "invert": "invert",
-    }
-    for symbol, name in (binary | others).items():
-        setattr(Expr, f"__{symbol}__", method(name))
+    for symbol, name in (binary | {"le": "less_equal", "gt": "greater"}).items():
+        setattr(Expr, f"__{symbol}__", _method(name))
     for symbol, name in binary.items():
-        setattr(Expr, f"__r{symbol}__", method(name, reflected=True))
+        setattr(Expr, f"__r{symbol}__", lambda b, a, function=_FUNCTIONS[name]: function(*unify(a, b)))
+    for symbol, name in ("neg", "negative"), ("invert", "invert"):
+        setattr(Expr, f"__{symbol}__", _FUNCTIONS[name])
 
 
 _define_operators()

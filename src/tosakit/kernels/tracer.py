@@ -86,21 +86,20 @@ class Tracer(Arithmetic):
         self.preparations: list[list[Assignment]] = []  # steps to run first, in order
 
     def read(self, stored: Values, dtype: DType) -> Values:
-        if not isinstance(stored, View):
-            return stored if isinstance(stored, Expr) else super().read(stored, dtype)
-        held = self.held(dtype)
-        if held is BOOL:
+        if type(stored) is not View:
+            return stored if type(stored) is Expr else Arithmetic.read(self, stored, dtype)
+        if dtype.is_int:
+            return Expr("load", (), INT, dtype.min, dtype.max, stored)
+        if dtype is BOOL:
             return load(stored.as_integers()) != 0
-        if held.is_int:
-            return load(stored, held.min, held.max)
+        held = self.held(dtype)
         return (
             load(stored) if held in (FP32, FP64) else small_floats.decode(load(stored.as_integers()), held, self.target)
         )
 
     def write(self, values: Values, dtype: DType) -> Values:
         """Results stay values, ready for the next operator of the group. `assignment` stores the last."""
-        values = constant(values)
-        return self.assume(values, dtype.min, dtype.max) if dtype.is_int else values
+        return expr.assume(constant(values), dtype.min, dtype.max) if dtype.is_int else constant(values)
 
     def assignment(self, destination: View, values: Values, dtype: DType) -> Assignment:
         held = self.held(dtype)
@@ -121,7 +120,11 @@ class Tracer(Arithmetic):
         self.require(~broken, rule, message)
 
     def assume(self, values: Values, low: int, high: int) -> Values:
-        return expr.assume(values, low, high) if _symbolic(values) else values
+        return expr.assume(values, low, high) if type(values) is Expr else values
+
+    def fit(self, values: Values, dtype: DType, rule: str, what: str, *operands: Values, hint: str = "") -> Values:
+        proved = type(values) is Expr and dtype.min <= values.low and values.high <= dtype.max
+        return values if proved else super().fit(values, dtype, rule, what)
 
     def wrap(self, values: Values, dtype: DType) -> Values:
         return expr.wrap(values, dtype.bits) if _symbolic(values) else super().wrap(values, dtype)
@@ -230,7 +233,7 @@ class Tracer(Arithmetic):
 
     def dot(self, values: Values, weights: Weights, window: Window, acc: DType) -> Values:
         stored, acc = weights.stored, self.held(acc)
-        if _symbolic(weights.zero_point) or math.prod(a.spread for a in window) > _MOST_PHASES:
+        if _symbolic(weights.zero_point):
             raise Untraceable
         zero_point, bound, longest_run = int(weights.zero_point), 0, 1 << 62
         if acc.is_int:
@@ -252,11 +255,8 @@ class Tracer(Arithmetic):
         offset = -values.low * tile.bytewise
         phases = []
         # Kernels multiply padding by the weights, which equals skipping it unless a weight is infinite or NaN.
-        padded = weights.dtype.is_float and any(axis.padded for *_, part in window.phases() for axis in part)
-        parts = list(islice(window.phases(unpadded=padded and not self._assume_finite(weights)), _MOST_PHASES + 1))
-        if len(parts) > _MOST_PHASES:
-            raise Untraceable
-        for outputs, taps, part in parts:
+        padded = weights.dtype.is_float and any(axis.padded for *_, part in _phases(window) for axis in part)
+        for outputs, taps, part in _phases(window, unpadded=padded and not self._assume_finite(weights)):
             packed = self._pack(tile, stored, taps, zero_point) if part.taps else None
             phases.append(Phase(outputs, part, packed))
         slot = load(View(Buffer(0), tile.sum_storage, ()), -bound, bound)
@@ -274,15 +274,15 @@ class Tracer(Arithmetic):
             source = View.of(stored).transpose(np.argsort(order))
         else:
             source = View.of(stored)
-        packed, copies = tile.packing(source[(slice(None), slice(None), *taps)], Buffer(0))
-        fill = np.array(zero_point, packed.dtype)
+        packed, copies = tile.packing(source[(slice(None), slice(None), *taps)] if taps else source)
         gaps = stored.shape[1] % tile.channels != 0 or stored.shape[-1] % tile.group != 0
         if _symbolic(stored):
-            self.preparations += [[copy(packed, fill)]] * gaps + [[copy(*pair) for pair in copies]]
+            self.preparations += [[copy(packed, np.array(zero_point, packed.dtype))]] if gaps else []
+            self.preparations.append([copy(*pair) for pair in copies])
         else:
             packed.buffer.place(aligned(packed.buffer.nbytes))
             if gaps:
-                packed.numpy()[...] = fill
+                packed.numpy()[...] = zero_point
             for destination, part in copies:
                 destination.numpy()[...] = part.numpy()
         return packed
@@ -310,8 +310,10 @@ class Tracer(Arithmetic):
 
     def _set_windowed(self, windowed: Windowed) -> None:
         for phase in windowed.phases:
-            padded = math.prod(axis.span(axis.outputs) for axis in phase.window)
-            if padded > 8 * math.prod(axis.size for axis in phase.window) + 4096:
+            padded = size = 1
+            for axis in phase.window:
+                padded, size = padded * axis.span(axis.outputs), size * axis.size
+            if padded > 8 * size + 4096:
                 raise Untraceable  # nearly all padding, which NumPy skips
         self.windowed = windowed
 
@@ -343,6 +345,15 @@ class Tracer(Arithmetic):
         ]
 
 
+def _phases(window: Window, unpadded: bool = False) -> list[tuple[Slices, Slices, Window]]:
+    spread = math.prod([axis.spread for axis in window])
+    if spread == 1 and not unpadded:
+        return [((), (), window)]
+    if spread > _MOST_PHASES or len(found := list(islice(window.phases(unpadded), _MOST_PHASES + 1))) > _MOST_PHASES:
+        raise Untraceable
+    return found
+
+
 def _symbol(values: Values) -> Expr:
     if not isinstance(values, Expr):
         raise Untraceable
@@ -351,14 +362,14 @@ def _symbol(values: Values) -> Expr:
 
 def _shape_of(values: Values) -> Shape:
     """The shape of the tensor that an unfused operand reads."""
-    values = _symbol(values)
-    if values.op == "load":
-        return values.data.shape
-    return max((_shape_of(arg) for arg in values.args), key=len, default=())
+    shape = values.data.shape if _symbol(values).op == "load" else ()
+    for arg in values.args:
+        shape = other if len(other := _shape_of(arg)) > len(shape) else shape
+    return shape
 
 
 def _taps(window: Window) -> Shape:
-    return tuple(axis.taps for axis in window)
+    return tuple([axis.taps for axis in window])
 
 
 def _taps_as_window(view: View, rank: int) -> View:

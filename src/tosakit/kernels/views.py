@@ -12,6 +12,7 @@ from tosakit.numerics.dtypes import Array, Shape
 
 PerTask = Any  # an int, or an array with an entry for each task
 
+INTEGERS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 _pointer_at = ctypes.c_void_p.from_address
 
 
@@ -67,10 +68,11 @@ class View:
 
     @classmethod
     def of(cls, array: "Array | View") -> "View":
-        if isinstance(array, View):
-            return array
-        array = np.asarray(array)
-        return cls(Buffer(array.nbytes, array), array.dtype, array.shape, array.strides)
+        return (
+            array
+            if isinstance(array, View)
+            else cls(Buffer(array.nbytes, array), array.dtype, array.shape, array.strides)
+        )
 
     @classmethod
     def empty(cls, shape: Shape, dtype: np.dtype[Any]) -> "View":
@@ -90,7 +92,7 @@ class View:
         raise AssertionError("only dense buffers are opened")
 
     def as_integers(self) -> "View":
-        return View(self.buffer, np.dtype(f"i{self.dtype.itemsize}"), self.shape, self.strides, self.offset)
+        return View(self.buffer, INTEGERS[self.dtype.itemsize], self.shape, self.strides, self.offset)
 
     @property
     def ndim(self) -> int:
@@ -99,7 +101,8 @@ class View:
     @property
     def is_dense(self) -> bool:
         dense = dense_strides(self.shape, self.dtype.itemsize)
-        return all(size == 1 or stride == wanted for size, stride, wanted in zip(self.shape, self.strides, dense))
+        pairs = zip(self.shape, self.strides, dense)
+        return self.strides == dense or all(size == 1 or stride == wanted for size, stride, wanted in pairs)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -18,18 +18,15 @@ def clip(values: Values, low: Values, high: Values) -> Values:
 def scale_32(arith: Arithmetic, values: Values, multiplier: Values, shift: Values, double_round: bool) -> Values:
     """values * multiplier / 2^shift, rounded. The caller has checked the multiplier and shift."""
     half = 1 << (shift - 1)
-    arith.require(
-        (values >= -half) & (values < half),
-        "value-range",
-        "value {} is outside [{}, {}], the range allowed with shift {} (multiplier {})",
-        *(values, -half, half - 1, shift, multiplier),
-        hint=_RANGE_HINT,
-    )
+    least = -half
+    if (holds := (values >= least) & (values < half)) is not np.True_:
+        message = "value {} is outside [{}, {}], the range allowed with shift {} (multiplier {})"
+        arith.require(holds, "value-range", message, values, least, half - 1, shift, multiplier, hint=_RANGE_HINT)
     product = values * multiplier
     rounding = half
     if double_round:
+        extra = (shift & 32) << 25  # 2^30 if the shift is above 31
         # The product has the value's sign, except when the multiplier is 0, and then either choice gives 0.
-        extra = np.where(shift > 31, 1 << 30, 0)
         rounding = np.where(product < 0, half - extra, half + extra)
     return arith.assume((product + rounding) >> shift, -(1 << 30), 1 << 30)
 

@@ -146,8 +146,12 @@ class Operator:
         for index, field in enumerate(self.operand_fields if not self.moves_data else ()):
             if not field.stored:
                 array, value = stored[index], self.operands[index]
-                single = field.constant and value.shape == (1,)
-                arguments[index] = arith.read(array.reshape(()) if single else array, value.dtype)
+                if not field.constant or value.shape != (1,):
+                    arguments[index] = arith.read(array, value.dtype)
+                elif value.dtype.is_int and type(array) is np.ndarray:
+                    arguments[index] = np.int64(array.item())
+                else:
+                    arguments[index] = arith.read(array.reshape(()), value.dtype)
         for index, rule in self._run_time_rules:
             unread = self.moves_data or self.operand_fields[index].stored
             values = arith.read(stored[index], self.operands[index].dtype) if unread else arguments[index]
@@ -166,7 +170,8 @@ class Operator:
             results = self.evaluate(arith, *self.arguments(arith, stored))
         except Violation as violation:
             raise_for([self._finding(violation)])
-        results = results if isinstance(results, list) else [results]
+        if not isinstance(results, list):
+            return [results if self.moves_data else arith.write(results, self.outputs[0].dtype)]
         if self.moves_data:
             return results
         return [arith.write(result, value.dtype) for result, value in zip(results, self.outputs)]

@@ -159,7 +159,8 @@ class Rescale(Operator, name="RESCALE"):
 
     def centred(self, x: Values, input_zp: Values, output_zp: Values) -> tuple[Values, Values]:
         """The input less its zero point, and the output's zero point."""
-        x, input_zp = (_extend(values, self.input.dtype, self.input_unsigned) for values in (x, input_zp))
+        if self.input_unsigned:
+            x, input_zp = (_extend(values, self.input.dtype, True) for values in (x, input_zp))
         return x - input_zp, _extend(output_zp, self.output.dtype, self.output_unsigned)
 
     def saturated(self, arith: Arithmetic, result: Values) -> Values:

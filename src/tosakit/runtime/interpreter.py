@@ -214,9 +214,6 @@ class Interpreter:
     def _held(self, stored: Array, value: Value) -> Array:
         return widen(stored, value.dtype) if self.precise else stored
 
-    def _constant(self, value: Value) -> Array:
-        return self._held(self.program.constants[value], value)
-
     def _execute(self, inputs: list[Array], wanted: Iterable[Value]) -> "_Run":
         machine = _Run(self, wanted, self.engine)
         try:
@@ -236,16 +233,18 @@ class Interpreter:
         if key not in self._runners:
             if len(self._runners) > 8 * len(self._costs):  # each holds memory, and callers may keep asking for new sets
                 self._runners.clear()
+            constants = self.program.constants
+            constant = (lambda value: widen(constants[value], value.dtype)) if self.precise else constants.__getitem__
             if engine == "numpy":
-                self._runners[key] = Stepwise(routine, wanted, self._constant)
+                self._runners[key] = Stepwise(routine, wanted, constant)
             elif engine == "unfused":
                 step = partial(run_operator, threads=self.threads)
-                self._runners[key] = Stepwise(routine, wanted, self._constant, step)
+                self._runners[key] = Stepwise(routine, wanted, constant, step)
             else:
                 from tosakit.runtime.plan import Plan
 
                 with NoCollections():
-                    self._runners[key] = Plan(routine, wanted, self._constant, self.precise, self.threads, self.target)
+                    self._runners[key] = Plan(routine, wanted, constant, self.precise, self.threads, self.target)
         return self._runners[key]
 
 

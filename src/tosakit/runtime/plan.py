@@ -110,27 +110,30 @@ class _Planner:
         self.held: dict[Value, Values] = dict(zip(routine.inputs, self.inputs))  # views, and folded constants
         self.items: list[_Traced | _NumpyStep] = []
         self.uses: list[list[Buffer]] = [[view.buffer for view in self.inputs]]
-        self.writers = {value: op for op in routine.steps for value in op.outputs}
-        self.order = {op: index for index, op in enumerate(routine.steps)}
-        self.fused: set[Value] = set()
+        self.fused: dict[Value, Operator] = {}  # each with its writer
+        self.unread: Counter[Value] = Counter()  # the reads of each folded constant that are still to be planned
         self.untraceable: set[Operator] = set()
 
     def plan(self, wanted: list[Value]) -> None:
         varying = set(self.routine.inputs)
-        steps = []
+        steps, folded = [], set()
         for op in self.routine.steps:
             if not op.pure or not varying.isdisjoint(op.operands):
                 varying.update(op.outputs)
                 steps.append(op)
+            else:
+                folded.add(op)
         self.fused = fused_values(steps, wanted)
-        self.unread = Counter([*wanted, *(value for op in self.routine.steps for value in op.operands)])
+        if made := {value for op in folded for value in op.outputs}:
+            reads = [*wanted, *(value for op in self.routine.steps for value in op.operands)]
+            self.unread.update(filter(made.__contains__, reads))
         for op in self.routine.steps:
-            if op.pure and varying.isdisjoint(op.operands):
+            if op in folded:
                 with _rechecking():
                     results = run_operator(op, self.arith, list(map(self.stored, op.operands)), self.threads)
                 self.held.update(zip(op.outputs, results))
                 self._release(op)
-            elif self.fused.isdisjoint(op.outputs):
+            elif not op.outputs or op.outputs[0] not in self.fused:
                 self._schedule(op)
         self._use([self.stored(value) for value in wanted])
         memory.place(self.uses)
@@ -140,16 +143,17 @@ class _Planner:
 
     def _release(self, op: Operator) -> None:
         """Forget folded constants that nothing else reads: weights are not kept beside their packed form."""
-        self.unread.subtract(op.operands)
         for value in op.operands:
-            if not self.unread[value] and isinstance(self.held.get(value), np.ndarray):
-                del self.held[value]
+            if value in self.unread:
+                self.unread[value] -= 1
+                if not self.unread[value]:
+                    del self.held[value]
 
     def _allocate(self, value: Value) -> View:
         return View.empty(value.shape, self.arith.held(value.dtype).storage)
 
     def _use(self, stored: Sequence[Values]) -> None:
-        self.uses.append([view.buffer for view in stored if isinstance(view, View)])
+        self.uses.append([view.buffer for view in stored if type(view) is View])
 
     def _add(self, item: _Traced | _NumpyStep, touched: Sequence[Values]) -> None:
         self.items.append(item)
@@ -172,32 +176,33 @@ class _Planner:
         self.held.update(zip(op.outputs, results))
         self._add(_NumpyStep(op, operands, results), operands + results)
 
-    def _group(self, root: Operator) -> list[Operator]:
-        members, waiting = {root}, [root]
-        while waiting:
-            inner = {self.writers[value] for value in waiting.pop().operands if value in self.fused} - members
-            members |= inner
-            waiting += inner
-        return sorted(members, key=self.order.__getitem__)
+    def _gather(self, op: Operator, group: dict[Operator, None]) -> None:
+        """Add an operator to a group, after all that is fused into it."""
+        for value in op.operands:
+            if value in self.fused and self.fused[value] not in group:
+                self._gather(self.fused[value], group)
+        group[op] = None
 
     def _trace(self, root: Operator) -> bool:
         """Add one kernel for `root` and all that is fused into it; or else split off what cannot be traced."""
-        tracer, group = Tracer(self.target, self.arith.precise), self._group(root)
+        group: dict[Operator, None] = {}
+        self._gather(root, group)
+        tracer, held, constant = Tracer(self.target, self.arith.precise), self.held, self.constant
         symbols: dict[Value, Values] = {}
         touched = []
         for op in group:
-            operands = [symbols[value] if value in symbols else self.stored(value) for value in op.operands]
-            if op.macs and isinstance(operands[0], np.ndarray):  # only the weights vary
+            operands = [symbols[v] if v in symbols else held[v] if v in held else constant(v) for v in op.operands]
+            if type(operands[0]) is np.ndarray and op.macs:  # only the weights vary
                 operands[0] = View.of(np.ascontiguousarray(operands[0]))
             touched += operands
             try:
                 (symbols[op.outputs[0]],) = op.run(tracer, operands)
             except Untraceable:
                 self.untraceable.add(op)
-                stored = [value for value in op.operands + op.outputs if value in self.fused]
-                self.fused.difference_update(stored)
-                for writer in sorted({self.writers[value] for value in stored}, key=self.order.__getitem__):
-                    self._schedule(writer)
+                writers = [self.fused.pop(value, None) for value in op.operands + op.outputs]
+                for writer in group:
+                    if writer in writers:
+                        self._schedule(writer)
                 return False
         (value,) = root.outputs
         result = symbols[value]
@@ -207,9 +212,11 @@ class _Planner:
             assignments = [copy(place, source) for place, source in places if 0 not in place.shape]
         else:
             assignments = [tracer.assignment(view, result, value.dtype)]
-        touched += [view, *(part.destination for parts in tracer.preparations for part in parts)]
+        touched.append(view)
+        for parts in tracer.preparations:
+            touched += [part.destination for part in parts]
         self._add(_Traced(tracer.preparations, assignments, tracer.windowed), touched)
-        for op in group:
+        for op in group if self.unread else ():
             if not op.elementwise:
                 self._release(op)
         return True

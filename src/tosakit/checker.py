@@ -182,7 +182,7 @@ def _check_block(program: Program, check: Check, block: Block, scope: dict[str, 
             flaw(name, "undefined-tensor", "an input or output of the block is never " + _lack(name, scope))
         elif scope[name].dtype is SHAPE:
             flaw(name, "shape-at-boundary", "a shape cannot be an input or output of a block")
-        elif writers[name] is None:
+        elif writers[name] is None and not _is_ordinary(scope[name]):
             check.node = Node("", [], [name])
             _check_tensor(check, scope[name], check.dynamic)
 
@@ -317,8 +317,6 @@ def _is_ordinary(value: Value) -> bool:
 
 
 def _check_tensor(check: Check, value: Value, dynamic: bool = False) -> None:
-    if _is_ordinary(value):
-        return
     shape = value.shape
     if value.dtype.element and not check.whole_blocks(value.name, value.dtype, shape):
         return
@@ -354,7 +352,7 @@ def _check_node(
     before = len(check.findings)
     dynamic = check.dynamic and bool(inputs)
     for value in outputs:
-        if not (dynamic and -1 in value.shape):
+        if not _is_ordinary(value) and not (dynamic and -1 in value.shape):
             _check_tensor(check, value)
     if definition.folded and inputs:
         check.unknown.update(outputs)

@@ -70,11 +70,13 @@ LEVEL_8K = Level("8K", 6, 8192, 8192, 256, 31, 6, 64, 16)
 LEVEL_NONE = Level("none", 32, 2**31 - 1, 2**31 - 1, 2048, 63, 256, 256, 64)
 
 
+_LEVELS = {"8k": LEVEL_8K, "eightk": LEVEL_8K, "none": LEVEL_NONE}
+
+
 def level_named(name: str) -> Level:
-    levels = {"8k": LEVEL_8K, "eightk": LEVEL_8K, "none": LEVEL_NONE}
-    if str(name).lower() not in levels:
+    if not (level := _LEVELS.get(str(name).lower())):
         raise InputError(f"unknown level {name!r}; expected '8k' or 'none'")
-    return levels[str(name).lower()]
+    return level
 
 
 def features_named(names: Iterable[str] | None, known: Iterable[str]) -> frozenset[str]:

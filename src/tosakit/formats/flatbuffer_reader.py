@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from tosakit.errors import FormatError
 from tosakit.formats.flatbuffer import Document, Scalar, Table, Type, Union, Vector, slots
 from tosakit.numerics.dtypes import Array
 
-_U16 = struct.Struct("<H").unpack_from
 _FEWEST_IN_BULK = 40  # tables
 
 # How a field is read. Plain numbers in one loop are several times faster than a function for each kind.
@@ -25,11 +24,10 @@ _NUMBER, _NAMED, _STRING, _STRINGS, _BYTES, _NUMBERS, _TABLE, _TABLES, _UNION = 
 _SMALLEST_VIEW = 128  # bytes; a memoryview takes more room than a copy of less
 
 
-class _Layout(NamedTuple):
-    """The tables of one vtable: all their inline words in one unpacking, and (name, offset, how, detail) for each."""
-
-    unpack: Callable[[bytes, int], tuple[Any, ...]]
-    fields: list[tuple[str, int, int, Any]]
+# The tables of one vtable: all their inline words in one unpacking, and (name, offset, how, detail) for each. The
+# table's schema comes last; holding it keeps its id unique.
+_Layout = tuple[Callable[[bytes, int], tuple[Any, ...]], list[tuple[str, int, int, Any]], Table]
+_layouts: dict[tuple[int, bytes], _Layout] = {}
 
 
 def _field(kind: Type) -> tuple[int, Any]:
@@ -44,24 +42,19 @@ def _field(kind: Type) -> tuple[int, Any]:
     return (_TABLE, kind) if isinstance(kind, dict) else (_STRING if kind is str else _BYTES, None)
 
 
-_layouts: dict[tuple[int, bytes], tuple[Table, _Layout]] = {}  # holding the table keeps its id unique
-
-
 def _layout(table: Table, vtable: bytes) -> _Layout:
-    key = id(table), vtable
-    if key not in _layouts:
-        offsets = struct.unpack_from(f"<{len(vtable) // 2}H", vtable)
-        code, end, fields = "<", 0, []
-        for offset, (name, kind) in sorted((pair for pair in zip(offsets, slots(table)) if pair[0]), key=itemgetter(0)):
-            if offset < end:
-                raise ValueError("two fields of a table overlap")
-            word = kind.code if isinstance(kind, Scalar) else "I"
-            code, end = f"{code}{offset - end}x{word}", offset + struct.calcsize(word)
-            fields.append((name, offset, *_field(kind)))
-        if len(_layouts) > 4096:
-            _layouts.clear()
-        _layouts[key] = table, _Layout(struct.Struct(code).unpack_from, fields)
-    return _layouts[key][1]
+    offsets = struct.unpack_from(f"<{len(vtable) // 2}H", vtable)
+    code, end, fields = "<", 0, []
+    for offset, (name, kind) in sorted((pair for pair in zip(offsets, slots(table)) if pair[0]), key=itemgetter(0)):
+        if offset < end:
+            raise ValueError("two fields of a table overlap")
+        word = kind.code if isinstance(kind, Scalar) else "I"
+        code, end = f"{code}{offset - end}x{word}", offset + struct.calcsize(word)
+        fields.append((name, offset, *_field(kind)))
+    if len(_layouts) > 4096:
+        _layouts.clear()
+    layout = _layouts[id(table), vtable] = struct.Struct(code).unpack_from, fields, table
+    return layout
 
 
 class _Reader:
@@ -71,7 +64,6 @@ class _Reader:
         self.data = data
         self.view = memoryview(data)
         self.words = self.view[: len(data) & -4].cast("I")
-        self.layouts: dict[int, dict[int, _Layout]] = defaultdict(dict)  # by table and vtable
         self.strings: dict[int, str] = {}
         # Offsets may be shared, so a small file could unfold into a huge document. No honest one does.
         self.budget = 4 * len(data) + 4096
@@ -90,14 +82,12 @@ class _Reader:
         return text
 
     def tables(self, places: Iterable[int], table: Table) -> list[Document]:
-        data, words, known, layouts = self.data, self.words, self.strings.get, self.layouts[id(table)]
+        data, words, known = self.data, self.words, self.strings.get
         documents = []
         for at in places:
-            vtable = (at - words[at >> 2]) & 0xFFFFFFFF
-            if vtable not in layouts:
-                end = vtable + min(_U16(data, vtable)[0], 4 + 4 * len(table))
-                layouts[vtable] = _layout(table, data[vtable + 4 : end])
-            unpack, fields = layouts[vtable]
+            start = (at - words[at >> 2]) & 0xFFFFFFFF
+            vtable = data[start + 4 : start + (254 if data[start + 1] else data[start])]  # no schema has more slots
+            unpack, fields, _ = _layouts.get((id(table), vtable)) or _layout(table, vtable)
             document: Document = {}
             unions: tuple[tuple[str, int, Any], ...] = ()
             for (name, offset, how, detail), word in zip(fields, unpack(data, at)):
@@ -117,6 +107,9 @@ class _Reader:
                     (document[name],) = self.tables((target,), detail)
                     continue
                 count, start = words[target >> 2], target + 4
+                if not count and how != _BYTES:
+                    document[name] = []
+                    continue
                 size = count if how == _BYTES else count * detail[1] if how == _NUMBERS else 4 * count
                 if start + size > len(data):
                     raise IndexError

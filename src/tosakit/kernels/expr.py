@@ -19,21 +19,18 @@ _INTEGERS = (int, np.int64, np.ndarray)
 
 
 class Expr:
-    __slots__ = ("args", "data", "high", "kind", "low", "op")
+    __slots__ = ("args", "data", "high", "kind", "low", "op", "type")
 
     def __init__(
         self, op: str, args: Sequence["Expr"], kind: str, low: int = 0, high: int = 0, data: Any = None
     ) -> None:
-        if low < -(1 << 63) or high >= 1 << 63:
-            raise Untraceable
-        self.op, self.args, self.kind, self.low, self.high, self.data = op, args, kind, low, high, data
-
-    @property
-    def type(self) -> str:
-        """The LLVM type of a lane."""
-        if self.kind != INT:
-            return self.kind
-        return "i32" if self.low >= -(1 << 31) and self.high < 1 << 31 else "i64"
+        self.op, self.args, self.kind = op, args, kind
+        self.low, self.high, self.data = low, high, data
+        self.type = "i32" if kind == INT else kind  # of a lane, in LLVM
+        if low < -(1 << 31) or high >= 1 << 31:
+            if low < -(1 << 63) or high >= 1 << 63:
+                raise Untraceable
+            self.type = "i64" if kind == INT else kind
 
     def ranged(self, low: int, high: int) -> "Expr":
         return Expr(self.op, self.args, self.kind, low, high, self.data)

@@ -21,7 +21,7 @@ from tosakit.kernels.views import SCRATCH, Buffer, OffsetTable, PerTask, View
 from tosakit.numerics.dtypes import Shape
 
 _MOST_UNROLLED = 9
-_DETAILED = frozenset(["scalar", "load", "lookup", "literal", "wrap", "shr", "fold"])
+_DETAILED = frozenset(["load", "lookup", "literal", "wrap", "shr", "fold"])
 
 
 class Call(NamedTuple):
@@ -53,29 +53,28 @@ class Body:
             if expr in numbers:
                 structure.append(numbers[expr])
                 continue
-            op = expr.op
-            detail: Hashable = None
             if expr.args:
                 self._visit(expr.args)
-            if op not in _DETAILED:
-                pass
-            elif op == "scalar":
+            op = expr.op
+            if op == "scalar":
                 self.scalars.append(expr)
-            elif op == "load" or op == "lookup":
-                (self.loads if op == "load" else self.lookups).append(expr)
-                detail = expr.data.dtype.char
-            elif op == "literal" or op == "wrap":
-                detail = repr(expr.data)
-            elif op == "shr":
-                detail = expr.args[1].high <= 32
-            else:
-                fold, index = expr.data
-                if not any(fold is seen for seen in self.folds):
-                    self.folds.append(fold)
-                self._visit(fold.starts + fold.states + fold.steps + fold.checks)
-                detail = index, len(fold.states), len(fold.checks), len(fold.extents), _unrolled(fold.extents)
-            structure += op, expr.type, detail
+            structure += op, expr.type, self._detail(expr) if op in _DETAILED else None
             numbers[expr] = len(numbers)
+
+    def _detail(self, expr: Expr) -> Hashable:
+        op = expr.op
+        if op == "load" or op == "lookup":
+            (self.loads if op == "load" else self.lookups).append(expr)
+            return expr.data.dtype.char
+        if op == "shr":
+            return expr.args[1].high <= 32
+        if op != "fold":
+            return expr.data if expr.kind == INT else repr(expr.data)  # which tells -0.0 from 0.0, and equals for NaN
+        fold, index = expr.data
+        if not any(fold is seen for seen in self.folds):
+            self.folds.append(fold)
+        self._visit(fold.starts + fold.states + fold.steps + fold.checks)
+        return index, len(fold.states), len(fold.checks), len(fold.extents), _unrolled(fold.extents)
 
     def geometry(self) -> Hashable:
         """All that its calls depend on, but for `arguments`."""

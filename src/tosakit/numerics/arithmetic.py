@@ -145,15 +145,16 @@ class Arithmetic:
 
     def reduce(self, operands: Sequence[Values], axis: int, shape: Shape, combine: Combine) -> Sequence[Values]:
         """Combine the elements along an axis, giving `shape`. `combine` is associative; order is kept."""
-        state: Sequence[Array] = [np.moveaxis(operand, axis, 0) for operand in np.broadcast_arrays(*operands)]
+        arrays = np.broadcast_arrays(*operands) if len(operands) > 1 else operands
+        state: Sequence[Array] = [operand.swapaxes(0, axis) for operand in arrays]
         while (count := len(state[0])) > 1:
             paired = combine([part[: count - 1 : 2] for part in state], [part[1::2] for part in state])
             state = [np.concatenate([new, old[-1:]]) for new, old in zip(paired, state)] if count % 2 else paired
-        return [part.reshape(shape) for part in state]
+        return [part.swapaxes(0, axis).reshape(shape) for part in state]
 
     def accumulate(self, values: Values, axis: int, operation: np.ufunc, dtype: DType) -> Values:
         """Sum or multiply along an axis in order, in `dtype`."""
-        start = np.full_like(values.take([0], axis), operation.identity)
+        start = np.full((*values.shape[:axis], 1, *values.shape[axis + 1 :]), operation.identity, values.dtype)
         if dtype is I64:  # no wider type would show the overflow, so each step is tested
             sums = values.cumsum(axis)
             return self.add(sums - values, values, dtype, "accumulator-overflow").take([-1], axis)
@@ -182,7 +183,7 @@ class Arithmetic:
 
     def dot(self, values: Values, weights: Weights, window: Window, acc: DType) -> Values:
         """The dot product of each window of [N, *positions, IC] with weights [1 or N, OC, *taps, IC], in order."""
-        factors = np.moveaxis(self._weights(weights), (0, 1), (-3, -1))  # [*taps, 1 or N, IC, OC]
+        factors = self._weights(weights).transpose(*range(2, len(window) + 2), 0, -1, 1)  # [*taps, 1 or N, IC, OC]
         shape = (len(values), *window.outputs, factors.shape[-1])
         if acc.is_int:
             bound = _largest(values) * _largest(factors) * window.taps * values.shape[-1]
@@ -193,7 +194,7 @@ class Arithmetic:
         total = np.zeros(shape, values.dtype)
         for tap, outputs, inputs in window.overlaps():
             region, x = total[outputs], values[inputs][..., None]
-            w = np.expand_dims(factors[tap], tuple(range(1, len(window) + 1)))
+            w = factors[(*tap, slice(None), *[None] * len(window))]
             # Few outputs: let NumPy walk many channels at a time. Many: one channel, all outputs together.
             chunk = 1 if region.size > 500 else (1 << 16) // region.size
             for start in range(0, x.shape[-2], chunk):
@@ -222,7 +223,7 @@ class Arithmetic:
         """Fold `terms` into `start` along an axis. An integer sum that overflows stops at the offending value."""
         held = self.held(dtype)
         if terms.shape[axis] == 1 or (dtype.is_float and held not in (FP16, FP32, FP64)):
-            for term in np.split(terms, terms.shape[axis], axis) if terms.shape[axis] > 1 else [terms]:
+            for term in terms[None].swapaxes(0, axis + 1 if axis >= 0 else axis):
                 start = self.round(operation(start, term), dtype) if dtype.is_float else operation(start, term)
             return start
         native = held.storage if dtype.is_float else np.int64

@@ -17,15 +17,20 @@ def as_array(given: Any, what: str) -> Array:
         raise InputError(f"{what} is not an array of numbers: {error}") from None
 
 
+def is_stored(array: Array, dtype: DType) -> bool:
+    """Whether its type alone shows that it is a stored array of `dtype`."""
+    return dtype.fills_storage and array.dtype == dtype.storage
+
+
 def to_stored(given: Any, dtype: DType, what: str, *, unsigned: bool = False) -> Array:
     """`given` in the stored form of `dtype`. `unsigned` says that the graph reads the bits as unsigned."""
     if dtype.element:
         elements, scales = block_parts(given, what)
         return blocks.joined(to_stored(elements, dtype.element, what), to_stored(scales, FP8UE8M0, what))
     array = as_array(given, what)
-    found = array.dtype
-    if found == dtype.storage and dtype.bits == 8 * found.itemsize and dtype is not BOOL:
+    if is_stored(array, dtype):
         return array
+    found = array.dtype
     same_width = found.itemsize == dtype.storage.itemsize
     is_bytes = found.type is np.void and not found.names
     if dtype.ml_name and same_width and (is_bytes or found.kind == "u" or found.name == dtype.ml_name):

@@ -35,6 +35,7 @@ class DType:
         self.kind = kind
         self.bits = bits
         self.storage = np.dtype(storage)
+        self.fills_storage = bits == 8 * self.storage.itemsize and kind != "bool"  # any bits are one element
         self.is_float = kind == "float"
         self.is_int = kind == "int"
         self.min = -(1 << (bits - 1))

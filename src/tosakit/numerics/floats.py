@@ -36,7 +36,7 @@ def round_to(values: Array, dtype: DType) -> Array:
     values = values.astype(carrier.storage, copy=False)
     power = np.asarray(values.view(f"i{values.itemsize}") & carrier.max >> carrier.fraction << carrier.fraction)
     # Adding a large enough power of two pushes the surplus bits out, with the hardware's rounding.
-    push = power.view(values.dtype).clip(dtype.normal_min, 2 * dtype.normal_max)
+    push = np.minimum(np.maximum(power.view(values.dtype), dtype.normal_min), 2 * dtype.normal_max)
     push *= 2.0 ** (carrier.fraction - dtype.fraction)
     rounded = np.asarray(np.abs(values) + push - push)
     np.copyto(rounded, np.inf if dtype.has_infinity else np.nan, where=rounded > dtype.normal_max)
@@ -52,7 +52,7 @@ def _by_field(convert: Callable[[Array, DType], Array], values: Array, element: 
 
 @cache
 def _every_value(dtype: DType) -> Array:
-    """Of an MX type, in the order of its codes."""
+    """Of a type of at most 8 bits, in the order of its codes."""
     codes = np.arange(256)
     if dtype is MXINT8:
         return codes.astype(np.int8) / np.float32(64)
@@ -60,22 +60,18 @@ def _every_value(dtype: DType) -> Array:
         return np.append(2.0 ** (codes[:-1] - 127), np.nan).astype(np.float32)
     exponent, fraction = np.divmod(codes & dtype.max, 1 << dtype.fraction)
     sizes = (fraction / (1 << dtype.fraction) + (exponent > 0)) * dtype.normal_min * 2.0 ** np.maximum(exponent - 1, 0)
-    return np.where(codes & -dtype.min, -sizes, sizes).astype(np.float32)
+    if dtype.has_nan:
+        sizes[sizes > dtype.normal_max] = np.nan
+        sizes[(exponent == exponent.max()) & (fraction == 0) & dtype.has_infinity] = np.inf
+    return np.where((codes & -dtype.min != 0) & (sizes == sizes), -sizes, sizes).astype(np.float32)
 
 
 def decode(stored: Array, dtype: DType) -> Array:
     """Stored elements as float32."""
     if dtype is BF16:
         return np.asarray(stored.astype(np.uint32) << 16).view(np.float32)
-    if dtype is FP8E5M2:
-        return np.asarray(stored.astype(np.uint16) << 8).view(np.float16).astype(np.float32)
-    if dtype is FP8E4M3:
-        # With the fields lined up, fp16 differs only by 8 in its exponent bias, subnormals included.
-        bits = stored.astype(np.uint16)
-        half = np.asarray((bits & 0x80) << 8 | (bits & 0x7F) << 7).view(np.float16)
-        return np.where(bits & 0x7F == 0x7F, np.float32("nan"), half.astype(np.float32) * 256)
-    if not dtype.has_infinity:
-        return np.asarray(_every_value(dtype)[stored])
+    if dtype.storage.itemsize == 1:
+        return np.asarray(_every_value(dtype).take(stored))
     if dtype.element:
         return decode(stored["value"], dtype.element) * decode(stored["scale"], FP8UE8M0)
     return stored.astype(np.float32, copy=False)
@@ -87,7 +83,7 @@ def encode(values: Array, dtype: DType) -> Array:
         return _by_field(encode, values, dtype.element, np.uint8)
     values = np.asarray(values, np.float64 if dtype is FP64 else np.float32)
     nan = values != values
-    if nan.any():
+    if np.count_nonzero(nan):
         values = np.where(nan, np.nan, values)
     if dtype is BF16:
         return np.asarray(values.view(np.uint32) >> 16).astype(np.uint16)

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from tosakit.numerics import blocks
-from tosakit.numerics.dtypes import BOOL, FP8UE8M0, I4, I48, Array, DType, Shape
+from tosakit.numerics.dtypes import FP8UE8M0, I4, I48, Array, DType, Shape
 
 Bytes = bytes | memoryview
 
 
 def unpack(data: Bytes, dtype: DType, shape: Shape) -> Array:
     """The stored array, as a view of `data` where the layouts agree. Bytes past the shape's size are ignored."""
-    if dtype.bits == 8 * dtype.storage.itemsize and dtype is not BOOL:
+    if dtype.fills_storage:
         return np.ndarray(shape, dtype.storage, data)
     count = math.prod(shape)
     if dtype.element:

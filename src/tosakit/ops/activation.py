@@ -24,7 +24,7 @@ class Clamp(Unary, name="CLAMP"):
     def infer(self, check: Check) -> Shape:
         low, high = self.bounds(Arithmetic())
         check.error_if(high < low, "bounds-order", "max_val {} is below min_val {}", high, low)
-        check.error_if(np.isnan(low) or np.isnan(high), "bounds-nan", "the bounds {} and {} must not be NaN", low, high)
+        check.error_if(low != low or high != high, "bounds-nan", "the bounds {} and {} must not be NaN", low, high)
         return self.input1.shape
 
     def evaluate(self, arith: Arithmetic, x: Values) -> Values:

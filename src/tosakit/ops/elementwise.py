@@ -14,9 +14,9 @@ from tosakit.ops.rows import FLOATS, each
 
 
 def broadcast(check: Check, inputs: Sequence[Value]) -> Shape:
-    shapes = [list(value.shape) for value in inputs]
-    if all(shape == shapes[0] for shape in shapes):
+    if len({value.shape for value in inputs}) == 1:
         return inputs[0].shape
+    shapes = [list(value.shape) for value in inputs]
     listed = " and ".join(map(str, shapes))
     ranks_differ = len(set(map(len, shapes))) > 1
     check.stop_if(ranks_differ, "broadcast-rank", "inputs of shapes {} differ in rank; RESHAPE them to one", listed)

@@ -13,14 +13,17 @@ _PLAN_STEP = 60_000
 
 
 def numpy_cost(steps: Sequence[Operator], precise: bool) -> int:
-    cost = 0
+    """It stops counting once compiling is sure to pay."""
+    cost, enough = 0, _FIRST_COMPILE + _PLAN_STEP * len(steps)
     for op in steps:
+        if cost > enough:
+            break
         cost += 15_000
         if op.is_view or not op.operands:
             continue
         dtype = op.operands[0].dtype
         weight = 1 if op.moves_data else 12 if dtype.is_float and dtype.bits < 32 and not precise else 4
-        cost += weight * sum(value.size for value in op.outputs + op.operands[:1]) // 2
+        cost += weight * sum([value.size for value in op.outputs], op.operands[0].size) // 2
         if window := getattr(op, "window", None):
             cost += window.taps * (10_000 + weight * op.outputs[0].size // 4)
         cost += op.macs // 20 if dtype.is_int and op.name != "DEPTHWISE_CONV2D" else weight * op.macs // 4

@@ -1,8 +1,8 @@
 """The interpreter: checks a graph once, then runs it as often as asked."""
 
+import math
 import os
 import threading
-import weakref
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal, Protocol
@@ -30,13 +30,12 @@ Engine = Literal["auto", "numpy", "compiled"]
 _MOST_SHAPES = 32  # of a dynamic model, whose plans are kept
 
 
-_alive: "weakref.WeakSet[Interpreter]" = weakref.WeakSet()
+_forks = 0
 
 
 def _after_fork() -> None:
-    """The threads that held these locks are not in the child."""
-    for model in _alive:
-        model._lock = threading.RLock()
+    global _forks
+    _forks += 1
 
 
 if hasattr(os, "register_at_fork"):
@@ -82,18 +81,26 @@ class Interpreter:
         self._members: dict[tuple[Shape, ...], Interpreter] = {}
         self.threads = threads or available_cores()
         self._runners: dict[tuple[str, tuple[Value, ...]], Runner] = {}
-        self._costs = {region: numpy_cost(routine.steps, precise) for region, routine in self.program.routines.items()}
-        self._runs = dict.fromkeys(self._costs, 0)
-        self._lock = threading.RLock()
-        _alive.add(self)
+        self._costs: dict[str, int] = {}
+        self._runs = dict.fromkeys(self.program.routines, 0)
+        self._locks: dict[int, threading.RLock] = {}
         # The sum of all the tensors is quick to find, and nearly always far enough below the limit.
-        blocks = self.program.routines.values()
-        held = [value for block in blocks for op in block.steps for value in op.outputs] + self.graph.variables
-        self.most_bytes = sum([value.nbytes for value in held + [value for block in blocks for value in block.inputs]])
+        held = list(self.graph.variables)
+        for routine in self.program.routines.values():
+            held += routine.inputs
+            for op in routine.steps:
+                held += op.outputs
+        self.most_bytes = sum([math.prod(value.shape) * value.dtype.storage.itemsize for value in held])
         if self.most_bytes > limits.most("tensor_bytes"):
             limits.enforce("tensor_bytes", peak_bytes(self.program), "the memory for the graph's live tensors")
         self._variables: dict[str, Array] = {}
-        self.reset_variables()
+        if self.graph.variables:
+            self.reset_variables()
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """A new one after a fork: the thread that held the old is not in the child."""
+        return self._locks.get(_forks) or self._locks.setdefault(_forks, threading.RLock())
 
     @cached_property
     def tensors(self) -> dict[str, Value]:
@@ -228,10 +235,12 @@ class Interpreter:
         self._runs[region] += 1
         routine = self.program.routines[region]
         if engine == "auto":
+            if region not in self._costs:
+                self._costs[region] = numpy_cost(routine.steps, self.precise)
             engine = "compiled" if pays(routine.steps, self._costs[region], self._runs[region]) else "numpy"
         key = (engine + region, tuple(wanted))
         if key not in self._runners:
-            if len(self._runners) > 8 * len(self._costs):  # each holds memory, and callers may keep asking for new sets
+            if len(self._runners) > 8 * len(self._runs):  # each holds memory, and callers may keep asking for new sets
                 self._runners.clear()
             constants = self.program.constants
             constant = (lambda value: widen(constants[value], value.dtype)) if self.precise else constants.__getitem__

@@ -53,12 +53,13 @@ class Stepwise:
         self.inputs = routine.inputs
         self.wanted = wanted
         self.constant = constant
-        released = last_uses([op.operands + op.outputs for op in routine.steps], wanted)
-        self.steps: list[tuple[Operator, list[Value]]] = list(zip(routine.steps, released))
+        self.steps = routine.steps
+        uses = [op.operands + op.outputs for op in self.steps]
+        self.released = last_uses(uses, wanted) if len(uses) > 1 else [[]]
 
     def run(self, arith: Arithmetic, inputs: Sequence[Array]) -> list[Array]:
         held = dict(zip(self.inputs, inputs))
-        for op, released in self.steps:
+        for op, released in zip(self.steps, self.released):
             operands = [held[value] if value in held else self.constant(value) for value in op.operands]
             held.update(zip(op.outputs, self.step(op, arith, operands)))
             for value in released:

@@ -122,6 +122,8 @@ def constant(value: Any, kind: str = INT) -> Expr:
     if family == "f":
         kind = FLOAT if value.dtype.itemsize == 4 else DOUBLE
         return Expr("scalar", (), kind, data=value.item()) if value.size == 1 else load(View.of(np.array(value)))
+    if value.size == 1:
+        return argument(value.item())
     # Finding the positions takes a fraction of the time of finding the values.
     low, high = value.item(value.argmin()), value.item(value.argmax())
     if low == high:

@@ -52,7 +52,10 @@ def rules_in(tree):
 
 def source_rules():
     """Pairs of an id and the class or function that reports it."""
-    paths = [SOURCE / "checker.py", SOURCE / "builder/core.py", *SOURCE.glob("ops/*.py"), *SOURCE.glob("numerics/*.py")]
+    paths = [
+        SOURCE / "builder/core.py",
+        *(path for part in ("checker", "ops", "numerics") for path in SOURCE.glob(f"{part}/*.py")),
+    ]
     trees = [ast.parse(path.read_text(encoding="utf-8")) for path in paths]
     return sorted(
         {(rule, getattr(part, "name", "")) for tree in trees for part in tree.body for rule in rules_in(part)}

@@ -41,26 +41,31 @@ def to_graph(document: Document, file: bytes = b"") -> Graph:
     """`file` holds the constants that lie outside the flatbuffer."""
     graph = Graph(version_of(document), [])
     compatibility.require_readable(document)
-    regions = sorted(document.get("regions", []), key=lambda region: region.get("name") != "main")
-    # Control flow names a region, or else a block. Here every block is a region of its own.
+    regions = [region for region in document.get("regions", []) if region.get("blocks")]
+    if not regions:
+        raise FormatError("it holds no graph")
+    if len(regions) == len(regions[0]["blocks"]) == 1:
+        graph.blocks.append(_to_block(regions[0]["blocks"][0], regions[0].get("name", ""), graph, file))
+    else:
+        _add_regions(graph, sorted(regions, key=lambda region: region.get("name") != "main"), file)
+    return with_family(graph)
+
+
+def _add_regions(graph: Graph, regions: list[Document], file: bytes) -> None:
+    """Control flow names a region, or else a block. Here every block is a region of its own."""
     taken = Names()
     aliases: dict[str, str] = {}
-    firsts = [(taken.fresh(region.get("name", "")), region["blocks"]) for region in regions if region.get("blocks")]
+    firsts = [(taken.fresh(region.get("name", "")), region["blocks"]) for region in regions]
     for region, blocks in firsts:
         for block in blocks:
             name = block.get("name", "")
             key = region if block is blocks[0] else taken.fresh(name)
             aliases.setdefault(name, key)
             graph.blocks.append(_to_block(block, key, graph, file))
-    if not graph.blocks:
-        raise FormatError("it holds no graph")
     aliases |= {region: region for region, _ in firsts}
-    for block in graph.blocks:
-        for node in block.nodes:
-            if node.op in _CALLERS:
-                for name in _CALLERS[node.op] & node.attributes.keys():
-                    node.attributes[name] = aliases.get(node.attributes[name], node.attributes[name])
-    return with_family(graph)
+    for node in (node for block in graph.blocks for node in block.nodes if node.op in _CALLERS):
+        for name in _CALLERS[node.op] & node.attributes.keys():
+            node.attributes[name] = aliases.get(node.attributes[name], node.attributes[name])
 
 
 def _number(entry: int | str) -> int:

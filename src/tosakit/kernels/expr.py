@@ -113,7 +113,7 @@ def constant(value: Any, kind: str = INT) -> Expr:
     if form is Expr:
         return value
     if form is int or form is float or form is bool:
-        if kind == FLOAT or kind == DOUBLE:
+        if kind in (FLOAT, DOUBLE):
             return Expr("literal", (), kind, data=float(np.float32(value) if kind == FLOAT else value))
         return _literal(value)
     family = value.dtype.kind

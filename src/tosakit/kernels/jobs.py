@@ -10,12 +10,12 @@ from tosakit.kernels.loop import Body
 from tosakit.kernels.targets import Target
 from tosakit.kernels.tiling import Tasks, Tiling, assignment_tasks, filling
 from tosakit.kernels.tracer import Assignment, Windowed
-from tosakit.kernels.views import SCRATCH, Buffer, View
+from tosakit.kernels.views import SCRATCH, Buffer, PerTask, View
 from tosakit.numerics.dtypes import Array
 
 
 class Job(NamedTuple):
-    """Independent tasks. Each has a row of `records`, with (function, length, words...) for every call that it makes."""
+    """Independent tasks. Each has a row of `records`, with (function, length, words...) for every call."""
 
     records: Array
     cost: float
@@ -27,7 +27,9 @@ class _Pattern:
     """The records of a job, less its arguments: the addresses of its buffers, and its scalars."""
 
     def __init__(self, tasks: Tasks) -> None:
-        words, self.starts, self.tables = [], {}, []
+        words: list[PerTask] = []
+        self.starts: dict[str, int] = {}
+        self.tables: list[View] = []
         for name, call in tasks.calls.items():
             words += call.function, len(call.words) + 2
             self.starts[name] = len(words)
@@ -35,7 +37,7 @@ class _Pattern:
             self.tables += call.tables
         words[self.starts[name] - 1] = 0  # ends the task
         varying = {column: word for column, word in enumerate(words) if type(word) is not int}
-        self.records = np.zeros((tasks.count, len(words)), np.int64)
+        self.records = np.zeros((tasks.number, len(words)), np.int64)
         for column, word in varying.items():
             self.records[:, column], words[column] = word, 0
         self.records += words

@@ -24,7 +24,7 @@ _TASKS_PER_THREAD = 4
 class Tasks(NamedTuple):
     """Independent tasks, each of which makes `calls` in order."""
 
-    count: int
+    number: int
     calls: dict[str, Call]
     cost: float
     scratch: int = 0

@@ -9,7 +9,7 @@ from tosakit.graph import Value
 from tosakit.numerics.arithmetic import Arithmetic
 from tosakit.numerics.dtypes import Array
 from tosakit.ops import Operator
-from tosakit.runtime.engines import available_cores, compile_cost, numpy_cost
+from tosakit.runtime.engines import compile_cost, numpy_cost
 from tosakit.runtime.stepwise import Recheck, Stepwise
 
 
@@ -27,7 +27,7 @@ def run_steps(
             from tosakit.runtime.plan import Plan
 
             try:
-                plan = Plan(routine, wanted, known.__getitem__, arith.precise, threads or available_cores(), "native")
+                plan = Plan(routine, wanted, known.__getitem__, arith.precise, threads, "native")
                 return plan.run(arith, arrays)
             except Recheck:
                 pass

@@ -32,7 +32,8 @@ def fused_values(steps: Sequence[Operator], kept: Collection[Value]) -> dict[Val
         if op.moves_data or len(op.outputs) != 1:
             continue
         (value,) = op.outputs
-        size, chain = 1, []
+        size = 1
+        chain: list[Value] = []
         for operand in dict.fromkeys(op.operands):
             if operand in fused:
                 size += sizes[operand]

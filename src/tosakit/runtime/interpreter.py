@@ -19,7 +19,7 @@ from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
 from tosakit.ops.control import Machine
 from tosakit.runtime.dots import CompiledDots
-from tosakit.runtime.engines import available_cores, numpy_cost, pays
+from tosakit.runtime.engines import numpy_cost, pays
 from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.inputs import Inputs, accept, by_position, read_as_unsigned, shape_of
 from tosakit.runtime.stepwise import Recheck, Stepwise, peak_bytes
@@ -79,7 +79,7 @@ class Interpreter:
         self.outputs = self.program.main.outputs
         self.level, self.precise, self.engine, self.target = level, precise, engine, target
         self._members: dict[tuple[Shape, ...], Interpreter] = {}
-        self.threads = threads or available_cores()
+        self.threads = threads or 0  # for all the cores
         self._runners: dict[tuple[str, tuple[Value, ...]], Runner] = {}
         self._costs: dict[str, int] = {}
         self._runs = dict.fromkeys(self.program.routines, 0)
@@ -200,7 +200,7 @@ class Interpreter:
         with self._lock:
             member = self._members.pop(shapes, None) or Interpreter(
                 specialize(self.graph, dict(zip(self.graph.main.inputs, shapes))),
-                self.level, precise=self.precise, engine=self.engine, threads=self.threads, target=self.target,
+                self.level, precise=self.precise, engine=self.engine, threads=self.threads or None, target=self.target,
             )  # fmt: skip
             self._members = dict(list(self._members.items())[-_MOST_SHAPES:]) | {shapes: member}
             member._variables = dict(self._variables)

@@ -20,6 +20,7 @@ from tosakit.numerics.dtypes import Array
 from tosakit.ops import Operator
 from tosakit.ops.layout import Reshape
 from tosakit.runtime import memory
+from tosakit.runtime.engines import available_cores
 from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.fusion import fused_values
 from tosakit.runtime.stepwise import Recheck
@@ -47,6 +48,7 @@ class Plan:
         threads: int,
         target: str,
     ) -> None:
+        threads = threads or available_cores()
         planner = _Planner(routine, constant, Arithmetic(precise), target, threads)
         planner.plan(wanted)
         self.inputs = [_opened(view) for view in planner.inputs]

@@ -145,7 +145,7 @@ class Interpreter:
                 return results
         wanted = {value.name: value for value in self.outputs} if outputs is None else self.named(outputs)
         stored = list(map(self._accept, arrays, self.inputs))
-        with self._lock, np.errstate(all="ignore"):
+        with self._lock:
             try:
                 machine = self._execute(stored, wanted.values())
             except MemoryError:
@@ -221,6 +221,7 @@ class Interpreter:
     def _held(self, stored: Array, value: Value) -> Array:
         return widen(stored, value.dtype) if self.precise else stored
 
+    @np.errstate(all="ignore")
     def _execute(self, inputs: list[Array], wanted: Iterable[Value]) -> "_Run":
         machine = _Run(self, wanted, self.engine)
         try:

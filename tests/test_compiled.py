@@ -13,6 +13,7 @@ import tosakit
 from benchmarks.networks import NETWORKS, TYPES
 from tosakit.kernels.driver import Segment
 from tosakit.kernels.targets import target_named
+from tosakit.kernels.views import address_of
 from tosakit.numerics.dtypes import I8, I16, I32
 from tosakit.runtime import engines
 from tosakit.runtime.inputs import random_tensor
@@ -206,3 +207,13 @@ def test_an_int64_index_is_computed_by_a_kernel(segments):
     graph = b.build(b.argmax(b.input("x", (40, 21), I8), 1, out_type="int64"))
     compare(graph, [seeded("index").integers(-128, 128, (40, 21))], SETTINGS)
     assert segments and all(segments)
+
+
+def test_the_address_of_an_array():
+    arrays = [
+        np.zeros((3, 4)),
+        np.frombuffer(b"read only", np.uint8, offset=3),
+        np.zeros((3, 4))[::-1, 1:],
+        np.array(5),
+    ]
+    assert [address_of(array) for array in arrays] == [array.ctypes.data for array in arrays]

@@ -5,7 +5,7 @@ import pytest
 from cases import ROWS, random_case, row_id, seeded
 
 import tosakit
-from tosakit.formats import flatbuffer, schema, wire
+from tosakit.formats import flatbuffer, flatbuffer_reader, schema, wire
 
 WEIGHTS = np.arange(1000, dtype=np.float32)
 
@@ -64,3 +64,27 @@ def test_arm_runs_what_we_write(arm, op, row):
         assert ours[name].shape == expected.shape
         if ours[name].dtype.kind in "bi":
             assert ours[name].tolist() == expected.tolist()
+
+
+def read_with(monkeypatch, fewest_in_bulk, data):
+    monkeypatch.setattr(flatbuffer_reader, "_FEWEST_IN_BULK", fewest_in_bulk)
+    try:
+        return flatbuffer_reader.read(data, schema.GRAPH)
+    except tosakit.FormatError:
+        return "refused"
+
+
+def test_tables_read_together_equal_those_read_one_by_one(monkeypatch):
+    rng, refused = seeded("bulk"), 0
+    for op, row in ROWS[::7]:
+        graph = random_case(op, row, rng, risk=0).graph
+        graph.main.nodes[-1].location = "é\0" * int(rng.choice([1, 100]))
+        whole = tosakit.serialize(graph)
+        assert read_with(monkeypatch, 1, whole) == read_with(monkeypatch, 1 << 30, whole) != "refused"
+        for _ in range(8):
+            data = bytearray(whole)
+            data[rng.integers(len(data))] = rng.choice([0, 1, 4, 255, rng.integers(256)])
+            together, apart = (read_with(monkeypatch, fewest, bytes(data)) for fewest in (1, 1 << 30))
+            assert together == apart
+            refused += together == "refused"
+    assert refused > 50

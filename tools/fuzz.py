@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -27,6 +28,19 @@ def graph_file(data: bytes) -> None:
     if not tosakit.check(graph).status:
         summarize(graph)
         tosakit.serialize(graph)
+
+
+def flatbuffer_file(data: bytes) -> None:
+    """The files are small, so the reader of long vectors is also tried on every vector. The two must agree."""
+    from tosakit.errors import FormatError
+    from tosakit.formats import flatbuffer_reader, schema
+
+    documents = []
+    for fewest in 1, 1 << 30:
+        with mock.patch.object(flatbuffer_reader, "_FEWEST_IN_BULK", fewest), contextlib.suppress(FormatError):
+            documents.append(flatbuffer_reader.read(data, schema.GRAPH))
+    assert documents[1:] in ([], documents[:1])  # either may refuse alone, as they count shared strings differently
+    graph_file(data)
 
 
 def tensor_file(data: bytes) -> None:
@@ -49,7 +63,8 @@ def configuration(data: bytes) -> None:
 
 
 TARGETS: dict[str, Callable[[bytes], None]] = {
-    **dict.fromkeys(["flatbuffer", "json", "mlir", "tflite"], graph_file),
+    "flatbuffer": flatbuffer_file,
+    **dict.fromkeys(["json", "mlir", "tflite"], graph_file),
     "tensor": tensor_file,
     "config": configuration,
 }

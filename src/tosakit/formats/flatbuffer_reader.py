@@ -17,6 +17,7 @@ from tosakit.errors import FormatError
 from tosakit.formats.flatbuffer import Document, Scalar, Table, Type, Union, Vector, slots
 from tosakit.numerics.dtypes import Array
 
+_MISALIGNED = "an offset is misaligned"
 _FEWEST_IN_BULK = 40  # tables
 
 # How a field is read. Plain numbers in one loop are several times faster than a function for each kind.
@@ -42,7 +43,11 @@ def _field(kind: Type) -> tuple[int, Any]:
     return (_TABLE, kind) if isinstance(kind, dict) else (_STRING if kind is str else _BYTES, None)
 
 
-def _layout(table: Table, vtable: bytes) -> _Layout:
+def _layout(table: Table, data: bytes, start: int) -> _Layout:
+    """That of the vtable at `start`."""
+    vtable = data[start + 4 : start + (254 if data[start + 1] else data[start])]  # no schema has more slots
+    if layout := _layouts.get((id(table), vtable)):
+        return layout
     offsets = struct.unpack_from(f"<{len(vtable) // 2}H", vtable)
     code, end, fields = "<", 0, []
     for offset, (name, kind) in sorted((pair for pair in zip(offsets, slots(table)) if pair[0]), key=itemgetter(0)):
@@ -85,9 +90,9 @@ class _Reader:
         data, words, known = self.data, self.words, self.strings.get
         documents = []
         for at in places:
-            start = (at - words[at >> 2]) & 0xFFFFFFFF
-            vtable = data[start + 4 : start + (254 if data[start + 1] else data[start])]  # no schema has more slots
-            unpack, fields, _ = _layouts.get((id(table), vtable)) or _layout(table, vtable)
+            if at & 3:
+                raise ValueError(_MISALIGNED)
+            unpack, fields, _ = _layout(table, data, (at - words[at >> 2]) & 0xFFFFFFFF)
             document: Document = {}
             unions: tuple[tuple[str, int, Any], ...] = ()
             for (name, offset, how, detail), word in zip(fields, unpack(data, at)):
@@ -98,11 +103,11 @@ class _Reader:
                 if how == _STRING:
                     document[name] = known(target) or self.string(target)
                     continue
+                if target & 3:
+                    raise ValueError(_MISALIGNED)
                 if how == _UNION:
                     unions += ((name, target, detail),)
                     continue
-                if target & 3:
-                    raise ValueError("an offset is misaligned")
                 if how == _TABLE:
                     (document[name],) = self.tables((target,), detail)
                     continue
@@ -150,15 +155,18 @@ class _Bulk:
             return self.reader.tables(places.tolist(), table)
         documents: list[Document] = [{} for _ in range(len(places))]
         vtables = (places - self.numbers("I", places)) & 0xFFFFFFFF
-        lengths = self.numbers("H", vtables)
-        for slot, (name, kind) in enumerate(slots(table)[: max(int(lengths.max()) // 2 - 2, 0)], 2):
-            listed = lengths >= 2 * slot + 2
-            offsets = self.numbers("H", vtables + 2 * slot * listed) * listed
+        distinct = sorted(set(vtables.tolist()))
+        layouts = [dict(field[:2] for field in _layout(table, self.data, start)[1]) for start in distinct]
+        kinds = np.searchsorted(distinct, vtables)
+        for name, kind in slots(table):
+            if not any(offset_by_layout := [layout.get(name, 0) for layout in layouts]):
+                continue
+            offsets = np.array(offset_by_layout)[kinds]
             (present,) = offsets.nonzero()
             owners = documents if len(present) == len(documents) else [documents[i] for i in present.tolist()]
             if isinstance(kind, Union):
                 self.unions(owners, (places + offsets)[present], name, kind)
-            elif owners:
+            else:
                 for owner, value in zip(owners, self.values((places + offsets)[present], kind)):
                     owner[name] = value
         return documents
@@ -167,18 +175,24 @@ class _Bulk:
         indices, tag = defaultdict(list), name + "_type"
         for index, owner in enumerate(owners):
             indices[owner.get(tag)].append(index)
+        targets = self.followed(places)
         for member, table in zip(union.names[1:], union.tables[1:]):
             if chosen := indices.get(member):
-                for index, value in zip(chosen, self.values(places[chosen], table) if table else [{} for _ in chosen]):
-                    owners[index][name] = value
+                documents = self.tables(targets[chosen], table) if table else [{} for _ in chosen]
+                for index, document in zip(chosen, documents):
+                    owners[index][name] = document
+
+    def followed(self, places: Array) -> Array:
+        targets = places + self.numbers("I", places)
+        if np.count_nonzero(targets & 3):
+            raise ValueError(_MISALIGNED)
+        return targets
 
     def values(self, places: Array, kind: Type) -> list[Any]:
         if isinstance(kind, Scalar):
             numbers = self.numbers(kind.code, places).tolist()
             return list(map(dict(enumerate(kind.names)).get, numbers, numbers)) if kind.names else numbers
-        places = places + self.numbers("I", places)
-        if (places & 3).any():
-            raise ValueError("an offset is misaligned")
+        places = self.followed(places)
         if isinstance(kind, dict):
             return self.tables(places, kind)
         size, counts = _item_size(kind), self.numbers("I", places).astype(np.int64)

@@ -217,3 +217,16 @@ def test_the_address_of_an_array():
         np.array(5),
     ]
     assert [address_of(array) for array in arrays] == [array.ctypes.data for array in arrays]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "fp32"])
+def test_windows_that_lie_wholly_in_the_padding(dtype):
+    b, rng = tosakit.Builder(), seeded("padding only")
+    x, outputs = b.input("x", (2, 1, 2, 2), dtype), []
+    for taps, stride, before, after in itertools.product([1, 2, 3], [1, 2, 3], range(-2, 3), range(-2, 3)):
+        weights = rng.integers(-9, 9, (3, taps, 2, 2))
+        if min(before, after) > -taps and before + after + taps > 0:
+            outputs.append(b.transpose_conv2d(x, weights, 1, (before, after, 1, -1), (stride, 2)))
+    outputs.append(b.conv2d(x, np.ones((3, 1, 1, 2)), 1, pad=(1, 1, 0, 0), stride=(2, 1)))
+    outputs.append(b.conv2d(x, np.ones((3, 1, 1, 2)), 1, pad=(2, 0, 0, 0), stride=(2, 1)))
+    compare(b.build(*outputs), [random_tensor(x, rng)], SETTINGS[:2])

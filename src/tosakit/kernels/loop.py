@@ -140,10 +140,9 @@ class Nest:
 
 
 def _smallest(extent: PerTask) -> int:
-    """Among the tasks that have work."""
-    if type(extent) is int:
-        return extent
-    return max(extent.item(extent.argmin()), 0) or int(extent.min(initial=1 << 62, where=extent > 0))
+    """Among the tasks that have work; there may be none, where a window lies wholly in the padding."""
+    least = extent if type(extent) is int else extent.item(extent.argmin())
+    return least if least > 0 else int(np.min(extent, initial=1 << 62, where=extent > 0))
 
 
 def _lane_type(dtype: np.dtype[Any]) -> str:

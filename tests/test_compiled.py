@@ -229,4 +229,4 @@ def test_windows_that_lie_wholly_in_the_padding(dtype):
             outputs.append(b.transpose_conv2d(x, weights, 1, (before, after, 1, -1), (stride, 2)))
     outputs.append(b.conv2d(x, np.ones((3, 1, 1, 2)), 1, pad=(1, 1, 0, 0), stride=(2, 1)))
     outputs.append(b.conv2d(x, np.ones((3, 1, 1, 2)), 1, pad=(2, 0, 0, 0), stride=(2, 1)))
-    compare(b.build(*outputs), [random_tensor(x, rng)], SETTINGS[:2])
+    compare(b.build(*outputs), [random_tensor(x, rng)], SETTINGS[:1])

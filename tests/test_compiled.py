@@ -12,10 +12,12 @@ from support import assert_same_bits
 import tosakit
 from benchmarks.networks import NETWORKS, TYPES
 from tosakit.kernels.driver import Segment
-from tosakit.kernels.targets import target_named
+from tosakit.kernels.expr import wrap
+from tosakit.kernels.ir import Function
+from tosakit.kernels.targets import Target, target_named
 from tosakit.kernels.views import address_of
 from tosakit.numerics.dtypes import I8, I16, I32
-from tosakit.runtime import engines
+from tosakit.runtime import engines, plan
 from tosakit.runtime.inputs import random_tensor
 
 SEEDS = int(os.environ.get("TOSAKIT_TEST_SEEDS", "3"))
@@ -207,6 +209,34 @@ def test_an_int64_index_is_computed_by_a_kernel(segments):
     graph = b.build(b.argmax(b.input("x", (40, 21), I8), 1, out_type="int64"))
     compare(graph, [seeded("index").integers(-128, 128, (40, 21))], SETTINGS)
     assert segments and all(segments)
+
+
+@pytest.fixture
+def wide_target():
+    target = Target("generic", "")
+    target.vector_bits, target.lanes, target.registers, target.has_byte_dot = 512, 16, 32, True
+    return target
+
+
+@pytest.mark.parametrize("op", ["CONV2D", "CONV3D", "TRANSPOSE_CONV2D", "MATMUL"])
+def test_the_byte_dot_product_on_any_cpu(op, wide_target, monkeypatch):
+    """The path of VNNI, with its one instruction spelt out."""
+    spelt_out, call = [], Function.call
+
+    def emulated(code, name, result, *arguments):
+        if "vpdpbusd" not in name:
+            return call(code, name, result, *arguments)
+        spelt_out.append(name)
+        total, unsigned, signed = (code._known(value, "int") for _, value in arguments)
+        products = [(unsigned >> shift & 255) * wrap(signed >> shift, 8) for shift in (0, 8, 16, 24)]
+        return code.value(sum(products, total), "i32")
+
+    monkeypatch.setattr(Function, "call", emulated)
+    monkeypatch.setattr(plan, "target_named", lambda name: wide_target)
+    row = next(row for name, row in ROWS if name == op and row.types[0] is I8)
+    for seed in range(2 * SEEDS):
+        compare(*random_case(op, row, seeded("bytes", op, seed), scale=(1, 12, 400)[seed % 3], risk=0), [{}])
+    assert spelt_out
 
 
 def test_the_address_of_an_array():

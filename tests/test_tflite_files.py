@@ -203,3 +203,18 @@ def test_a_damaged_file_gets_a_tosa_error(name):
             assert tosakit.load(damaged).main.outputs is not None
     with pytest.raises(tosakit.FormatError):
         tosakit.load(data[: len(data) // 2])
+
+
+def test_a_sequence_that_would_take_too_many_operators_is_refused_before_it_is_unrolled(monkeypatch):
+    m, products, fully_connected = Model(), [], tosakit.layers.fully_connected
+    weights = [m.const(m.random("float32", shape), "float32") for shape in ([2, 2], [2, 2], [2])]
+    inputs = [m.input("float32", [1, 200, 2]), *weights, m.tensor("float32", [1, 2], is_variable=True)]
+    m.op("UNIDIRECTIONAL_SEQUENCE_RNN", inputs, m.output("float32"), "SequenceRNN")
+    needed = len(tosakit.load(m.data()).main.nodes)
+    monkeypatch.setattr(
+        tosakit.layers, "fully_connected", lambda *a, **k: products.append(1) or fully_connected(*a, **k)
+    )
+    monkeypatch.setattr("tosakit.frontends.tflite.converter._MOST_OPERATORS", needed // 2)
+    with pytest.raises(tosakit.FormatError, match=f"more than {needed // 2} TOSA operators"):
+        tosakit.load(m.data())
+    assert len(products) == 4

@@ -118,6 +118,8 @@ def main() -> None:
         for module in pkgutil.walk_packages(tosakit.__path__, "tosakit."):
             if module.name.split(".")[1] not in ("__main__", "kernels", "runtime", "conformance", "cli", "arm"):
                 __import__(module.name)
+    # Instrumented, a valid model of very many operators would pass for a hang.
+    mock.patch("tosakit.frontends.tflite.converter._MOST_OPERATORS", 10_000).start()
     Path(folder).mkdir(parents=True, exist_ok=True)
     for number, data in enumerate(seeds(target)):
         Path(folder, f"seed-{number}").write_bytes(data)

@@ -104,8 +104,7 @@ class Converter:
                     guessed.update(operator.outputs)
                 if not guessed.isdisjoint(operator.inputs):
                     guessed.update(operator.outputs)
-                if len(self.builder.block.nodes) > _MOST_OPERATORS:
-                    raise FormatError(f"it needs more than {_MOST_OPERATORS} TOSA operators")
+                self.expect_operators(0)
             try:
                 return [self._fetch(info, known) for info in subgraph.outputs]
             except _MISFITS as error:
@@ -113,6 +112,10 @@ class Converter:
         finally:
             self._calls.pop()
             self.builder.location = outer
+
+    def expect_operators(self, more: int) -> None:
+        if len(self.builder.block.nodes) + more > _MOST_OPERATORS:
+            raise FormatError(f"it needs more than {_MOST_OPERATORS} TOSA operators")
 
     def _apply(self, operator: Operator, known: dict[TensorInfo, Any]) -> None:
         if (rule := RULES.get(operator.name)) is None:

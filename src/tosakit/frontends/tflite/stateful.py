@@ -110,7 +110,14 @@ def _unrolled(op: Op, x: Tensor, step: Callable[[Tensor], Tensor]) -> Tensor:
     axis = 0 if op.options["time_major"] or op.source.name == "LSTM" else 1
     if x.shape[axis] > _LONGEST_SEQUENCE:
         raise Unsupported(f"it has {x.shape[axis]} steps; the most is {_LONGEST_SEQUENCE}")
-    return join([layers.expand_dims(step(one), axis) for one in layers.unstack(x, axis)], axis)
+    results: list[Tensor] = []
+    nodes = op.converter.builder.block.nodes
+    for one in layers.unstack(x, axis):
+        before = len(nodes)
+        results.append(layers.expand_dims(step(one), axis))
+        if len(results) == 2:  # the first step also adds the weights
+            op.converter.expect_operators((len(nodes) - before) * (x.shape[axis] - 2))
+    return join(results, axis)
 
 
 @rule("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", "float32 int8", rounds=True, note=HYBRID)

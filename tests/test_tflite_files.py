@@ -141,6 +141,15 @@ def test_constants_fold():
     assert operators(assert_converts(m, 1e-6)) == ["ADD"]
 
 
+def test_slow_work_on_constants_is_left_to_the_run():
+    m = Model()
+    image, weight = (m.const(m.random("float32", shape), "float32") for shape in ([1, 50, 50, 128], [128, 3, 3, 128]))
+    operands = [image, weight, m.const([0] * 128, "float32")]
+    sums = m.op("CONV_2D", operands, m.tensor("float32"), "Conv2D", stride_h=1, stride_w=1)
+    m.op("ADD", [m.input("float32", [1]), sums], m.output("float32"), "Add")
+    assert "CONV2D" in operators(assert_converts(m, 1e-5))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_transposes_cancel_across_elementwise_operators(dtype):
     m = Model()

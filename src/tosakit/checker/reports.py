@@ -10,7 +10,6 @@ from tosakit.checker.program import Program
 from tosakit.errors import Finding, RuleError, Status, status_of
 from tosakit.graph import Graph, Node
 from tosakit.numerics.arithmetic import Arithmetic
-from tosakit.ops import Operator
 from tosakit.ops.checking import Check
 from tosakit.target import (
     EXTENSIONS,
@@ -69,19 +68,12 @@ def report(program: Program, profiles: frozenset[str], extensions: frozenset[str
     )
 
 
-def _work(op: Operator) -> int:
-    elements = sum(value.size for value in op.outputs)
-    if window := getattr(op, "window", None):  # a pool's kernel may be huge although its tensors are tiny
-        return elements + window.taps * (elements + 1000) + op.macs
-    return elements + op.macs
-
-
 def _run_constant_steps(program: Program) -> None:
     """Find the REQUIREs that fail in operators whose operands are all constant."""
     known = dict(program.constants)
     for op in program.main.steps:
         constant = op.pure and all(value in known for value in op.operands)
-        if constant and op not in program.faulty and _work(op) <= _LARGEST_FOLDED:
+        if constant and op not in program.faulty and op.work <= _LARGEST_FOLDED:
             try:
                 with np.errstate(all="ignore"):
                     known.update(zip(op.outputs, op.run(Arithmetic(), [known[value] for value in op.operands])))

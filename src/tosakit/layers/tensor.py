@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,10 @@ from tosakit.ops.checking import Abandon, Check
 from tosakit.target import LEVEL_NONE, Version
 
 LARGEST_CONSTANT = 1 << 26  # elements that folding may produce
+_SLOW_WORK = 1 << 28
+
+# While set, work on constants that would take seconds goes into this builder's graph, to be done when that runs.
+slow_work_builder: ContextVar[Builder | None] = ContextVar("slow_work_builder", default=None)
 
 _CONSTANTS: WeakKeyDictionary[Builder, dict[tuple[object, ...], Value]] = WeakKeyDictionary()
 
@@ -258,8 +263,7 @@ def emit_all(op: str, operands: Sequence[Tensor], out: DType | None = None, **at
     """The results of one TOSA operator, which is computed at once if its operands are all constant."""
     for x in operands:
         if builder := x.builder:
-            values = builder.op(op, [operand.value(builder) for operand in operands], out, **attributes)
-            return [Tensor(value, value.dtype, builder) for value in values]
+            return _added(builder, op, operands, out, attributes)
     definition, check = OPERATORS[op], Check(Version(1, 0), LEVEL_NONE, {}, {})
     inputs = [Value("constant", x.dtype, x.shape) for x in operands]
     dtype = out or definition.result_type(inputs, attributes)
@@ -273,9 +277,16 @@ def emit_all(op: str, operands: Sequence[Tensor], out: DType | None = None, **at
         pass
     raise_for(check.findings)
     affordable(outputs[0].size)
+    if (builder := slow_work_builder.get()) and step.work > _SLOW_WORK:
+        return _added(builder, op, operands, out, attributes)
     with np.errstate(all="ignore"):
         results = step.run(Arithmetic(), [check.constants[value] for value in step.operands])
     return [Tensor(np.asarray(result), dtype) for result in results]
+
+
+def _added(builder: Builder, op: str, operands: Sequence[Tensor], out: DType | None, attributes: Any) -> list[Tensor]:
+    values = builder.op(op, [operand.value(builder) for operand in operands], out, **attributes)
+    return [Tensor(value, value.dtype, builder) for value in values]
 
 
 def affordable(elements: int) -> int:

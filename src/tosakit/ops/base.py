@@ -134,6 +134,13 @@ class Operator:
         return 0
 
     @property
+    def work(self) -> int:
+        """Roughly how many steps NumPy takes to run it."""
+        elements = sum(value.size for value in self.outputs)
+        window = getattr(self, "window", None)  # a pool's kernel may be huge although its tensors are tiny
+        return elements + self.macs + (window.taps * (elements + 1000) if window else 0)
+
+    @property
     def extensions(self) -> frozenset[str]:
         return self.row.extensions | {"EXT-DYNAMIC"} if self.dynamic_operands else self.row.extensions
 

@@ -1,6 +1,7 @@
 """Walks a model's subgraphs, applies each operator's rule, and gives the results the model's names."""
 
 from collections.abc import Sequence
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tosakit.errors import FormatError, InputError, RuleError, Unsupported, prin
 from tosakit.frontends.tflite.model import Operator, Subgraph, TensorInfo
 from tosakit.frontends.tflite.rules import RULES, Op
 from tosakit.graph import Graph, Names, Value
-from tosakit.layers.tensor import Tensor, affordable, held_as
+from tosakit.layers.tensor import Tensor, affordable, held_as, slow_work_builder
 from tosakit.numerics.dtypes import I64, Shape
 from tosakit.target import LEVEL_8K, Version
 
@@ -47,7 +48,9 @@ class Converter:
             except Unsupported as error:
                 self._problem("an input", error)
                 inputs.append(None)
-        results = self.call(0, inputs)
+        context = copy_context()
+        context.run(slow_work_builder.set, builder)
+        results = context.run(self.call, 0, inputs)
         outputs: dict[Value, str] = {}
         for info, result in zip(main.outputs, results):
             builder.location = f"output {info.name!r}"

@@ -7,7 +7,6 @@ to tests/findings/, under a name that starts with the target's.
 """
 
 import contextlib
-import gc
 import io
 import json
 import sys
@@ -125,9 +124,6 @@ def main() -> None:
     for number, data in enumerate(seeds(target)):
         Path(folder, f"seed-{number}").write_bytes(data)
     options = [f"-artifact_prefix={folder}/", "-max_len=6000", "-timeout=60", "-rss_limit_mb=4000", *options]
-    # Beside this much long-lived code, Python would put off freeing refused models until the memory limit.
-    gc.freeze()
-    gc.collect()
     atheris.Setup([sys.argv[0], folder, *options], lambda data: attempt(target, data))
     atheris.Fuzz()
 

@@ -88,14 +88,21 @@ def _emit_resize(x: Tensor, y_line: Line, x_line: Line, mode: str) -> Tensor:
     return emit("RESIZE", x, dims(scale), dims(offset), dims([y_line.border, x_line.border]), out=out, mode=mode)
 
 
+def _afford_indices(x: Tensor, positions: list[Array]) -> None:
+    """Gathering the columns takes an index for every pixel of the result. Find that out before gathering the rows."""
+    affordable(x.shape[0] * len(positions[0]) * len(positions[1]))
+
+
 def _nearest(x: Tensor, lines: list[Line], picks: list[Array]) -> Tensor:
     if x.dtype is not I32 and all(a.fits_resize and (a.nearest == pick).all() for a, pick in zip(lines, picks)):
         return _emit_resize(x, lines[0], lines[1], "NEAREST").typed(x.type)
+    _afford_indices(x, picks)
     return gather(gather(x, picks[0], 1), picks[1], 2)
 
 
 def _blend(x: Tensor, lines: list[Line]) -> Tensor:
     """Bilinear interpolation of fp32, or of int32 with room for a fraction, one axis at a time."""
+    _afford_indices(x, [line.numerators for line in lines])
     for axis, line in enumerate(lines, 1):
         lower, upper, weight = line.taps
         a, b, weight = gather(x, lower, axis), gather(x, upper, axis), weight.reshape(-1, *[1] * (3 - axis))
@@ -208,6 +215,7 @@ def _bilinear16(x: Tensor, lines: list[Line]) -> Tensor:
 
 def _in_fp32(x: Tensor, positions: list[Array]) -> Tensor:
     """The four products, in LiteRT's order."""
+    _afford_indices(x, positions)
     sides = []
     for size, position in zip(x.shape[1:3], positions):
         lower, upper = (np.clip(side(position), 0, size - 1) for side in (np.floor, np.ceil))

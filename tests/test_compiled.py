@@ -239,6 +239,18 @@ def test_the_byte_dot_product_on_any_cpu(op, wide_target, monkeypatch):
     assert spelt_out
 
 
+@pytest.mark.parametrize("exponents", [(3, 11_000), (1, 1), (1, 11_000), (11_000, 3)], ids=str)
+def test_elementwise_work_that_numpy_does_in_pieces(exponents):
+    b, rng = tosakit.Builder(), seeded("pieces")
+    x, y = b.input("x", (3, 11_000), "fp16"), b.input("y", exponents, "fp16")
+    graph = b.build(b.pow(x, b.transpose(y, (1, 0)) if exponents[1] == 3 else y))
+    inputs = [rng.uniform(0.5, 2, value.shape).astype(np.float16) for value in (x, y)]
+    compare(graph, inputs, SETTINGS[:1])
+    inputs[0][2, -1] = -1
+    with pytest.raises(tosakit.Unpredictable, match=r"element \[2, 10999\]: the base -1.0 is negative"):
+        tosakit.Interpreter(graph, engine="compiled").run(inputs)
+
+
 def test_the_address_of_an_array():
     arrays = [
         np.zeros((3, 4)),

@@ -25,6 +25,8 @@ from tosakit.runtime.fragments import run_operator
 from tosakit.runtime.fusion import fused_values
 from tosakit.runtime.stepwise import Recheck
 
+_PIECE = 1 << 14  # elements
+
 
 class _Traced(NamedTuple):
     preparations: list[list[Assignment]]
@@ -68,9 +70,7 @@ class Plan:
                 else:
                     steps.append(list(map(jobs.assignment, item.assignments)))
             elif item:
-                self.parts.append(
-                    _NumpyStep(item.op, list(map(_opened, item.operands)), list(map(_opened, item.results)))
-                )
+                self.parts += _in_pieces(item.op, list(map(_opened, item.operands)), list(map(_opened, item.results)))
         scratch_bytes = max((part.scratch_bytes for part in self.parts if isinstance(part, Segment)), default=0)
         self.scratch = [aligned(scratch_bytes) for _ in range(threads)]
 
@@ -88,6 +88,18 @@ class Plan:
                 for place, array in zip(part.results, results):
                     place[...] = array
         return self.results
+
+
+def _in_pieces(op: Operator, operands: list[Array], results: list[Array]) -> list[_NumpyStep]:
+    """Elementwise work that NumPy must do is cut up, so that its temporaries stay in the cache."""
+    size = results[0].size if op.elementwise and op.traceable else 0
+    if size <= _PIECE or not all(x.size in (1, size) and x.flags.c_contiguous for x in operands + results):
+        return [_NumpyStep(op, operands, results)]
+
+    def cut(arrays: list[Array], start: int) -> list[Array]:
+        return [x.reshape(-1)[start : start + _PIECE] if x.size > 1 else x.reshape(-1) for x in arrays]
+
+    return [_NumpyStep(op, cut(operands, start), cut(results, start)) for start in range(0, size, _PIECE)]
 
 
 def _opened(stored: Values) -> Array:

@@ -59,13 +59,11 @@ class Taps(NamedTuple):
     weight: Array  # of the upper
 
 
-def _counts(x: Tensor, size: Sizes) -> list[int]:
+def _counts(size: Sizes) -> list[int]:
     counts = per_axis(size, 2, "size")
     if max(counts) > _LONGEST:
         raise Unsupported(f"the size is {counts}; the most is {_LONGEST}")
     affordable(4 * counts[0] * counts[1])  # there may be four weights for each pixel
-    if not x.builder:
-        affordable(math.prod([*x.shape[:1], *counts, *x.shape[3:]]))
     return counts
 
 
@@ -146,7 +144,7 @@ def resize(
         raise InputError('aligned corners need sampling="top_left"')
     if x.rank != 4:
         raise InputError(f"the input has shape {list(x.shape)}; expected rank 4")
-    counts, policy = _counts(x, size), (mode == "nearest", sampling == "center", align_corners)
+    counts, policy = _counts(size), (mode == "nearest", sampling == "center", align_corners)
 
     def layer(x: Tensor) -> Tensor:
         lines = [exact_line(length, count, *policy) for length, count in zip(x.shape[1:], counts)]
@@ -174,7 +172,7 @@ def _float_positions(size: int, count: int, aligned: bool, half_pixel: bool) -> 
 def litert_nearest(x: Tensor, size: Sizes, aligned: bool, half_pixel: bool) -> Tensor:
     """LiteRT finds positions in fp32, so for some sizes it picks another pixel than `resize`."""
     lines, picks = [], []
-    for length, count in zip(x.shape[1:3], _counts(x, size)):
+    for length, count in zip(x.shape[1:3], _counts(size)):
         positions = _float_positions(length, count, aligned, half_pixel)
         picks.append(np.minimum(round_away(positions) if aligned else np.floor(positions), length - 1).astype(np.int32))
         lines.append(exact_line(length, count, True, half_pixel, aligned))
@@ -183,7 +181,7 @@ def litert_nearest(x: Tensor, size: Sizes, aligned: bool, half_pixel: bool) -> T
 
 def litert_bilinear(x: Tensor, size: Sizes, aligned: bool, half_pixel: bool) -> Tensor:
     """LiteRT finds positions with 10 bits of fraction for int8 and int16, and in fp32 for uint8 and floats."""
-    sizes = list(zip(x.shape[1:3], _counts(x, size)))
+    sizes = list(zip(x.shape[1:3], _counts(size)))
     if x.dtype.is_int and not x.unsigned:
         steps = [(1024 * above + below // 2) // below for above, below in (_ratio(*pair, aligned) for pair in sizes)]
         lines = [_line(*pair, 1024, step, (step // 2 - 512) * half_pixel) for pair, step in zip(sizes, steps)]

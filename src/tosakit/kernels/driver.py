@@ -4,6 +4,7 @@ Each thread claims tasks from its own share of a step, then from the others' sha
 finish. No thread is waited for unless it holds a task, so a helper that starts late, or never, does no harm.
 """
 
+import contextlib
 import ctypes
 import os
 import queue
@@ -183,8 +184,10 @@ class Segment:
         try:
             work = [partial(take_part, thread) for thread in range(1, self.threads)]
             _helpers.ask([lambda: finished.put(take_part(0)), *work] if watching else work)
-            if watching:
-                finished.get()
+            while watching:  # a signal that comes just as the wait begins does not end it, so look up often
+                with contextlib.suppress(queue.Empty):
+                    finished.get(timeout=0.05)
+                    watching = False
         except BaseException:
             progress[0] = 1
             raise

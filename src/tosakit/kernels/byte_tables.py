@@ -1,7 +1,5 @@
 """Looking up a table of 256 bytes in vector registers, which is several times faster than a load for each lane."""
 
-from collections.abc import Iterable
-
 from tosakit.kernels.ir import Function
 from tosakit.kernels.targets import Target
 
@@ -11,20 +9,14 @@ _HALF, _FULL = "<32 x i8>", "<64 x i8>"
 def look_up(code: Function, target: Target, table: str, indices: str) -> str:
     """For at most 64 lanes with AVX-512 VBMI, and 32 with AVX2."""
     if target.has_byte_permute:
-        found = _permuted(code, table, _picked(code, indices, code.lanes, range(64)))
-        return _picked(code, found, 64, range(code.lanes))
+        found = _permuted(code, table, code.picked("i8", code.lanes, range(64), indices))
+        return code.picked("i8", 64, range(code.lanes), found)
     if code.lanes > 16:
         return _shuffled(code, table, indices, halves=False)
     # Each half of the register looks for all the indices, in every other row.
-    found = _shuffled(code, table, _picked(code, indices, code.lanes, [*range(16)] * 2), halves=True)
-    low, high = (_picked(code, found, 32, range(start, start + code.lanes)) for start in (0, 16))
+    found = _shuffled(code, table, code.picked("i8", code.lanes, [*range(16)] * 2, indices), halves=True)
+    low, high = (code.picked("i8", 32, range(start, start + code.lanes), found) for start in (0, 16))
     return code.emit(f"or {code.vector('i8')} {low}, {high}")
-
-
-def _picked(code: Function, value: str, count: int, lanes: Iterable[int]) -> str:
-    """Some of `count` lanes. Those beyond repeat them."""
-    mask, type = [f"i32 {lane % count}" for lane in lanes], f"<{count} x i8>"
-    return code.emit(f"shufflevector {type} {value}, {type} poison, <{len(mask)} x i32> <{', '.join(mask)}>")
 
 
 def _permuted(code: Function, table: str, indices: str) -> str:
@@ -44,7 +36,7 @@ def _shuffled(code: Function, table: str, indices: str, halves: bool) -> str:
 
     found, step = "zeroinitializer", 32 if halves else 16
     for start in range(0, 256, step):
-        rows = _picked(code, code.read(f"<{step} x i8>", code.advance(table, start)), step, range(32))
+        rows = code.picked("i8", step, range(32), code.read(f"<{step} x i8>", code.advance(table, start)))
         within = code.emit(f"sub {_HALF} {indices}, {pair(start, start + step - 16)}")
         marked = code.call("llvm.uadd.sat.v32i8", _HALF, (_HALF, within), (_HALF, pair(112, 112)))
         part = code.call("llvm.x86.avx2.pshuf.b", _HALF, (_HALF, rows), (_HALF, marked))

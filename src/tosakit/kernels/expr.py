@@ -75,6 +75,13 @@ def _extreme_of(numbers: Any, position: str) -> Any:
     return numbers.item(getattr(numbers, position)()) if type(numbers) is np.ndarray else numbers
 
 
+def extremes(numbers: Any) -> tuple[int, int]:
+    if numbers.size == 1:
+        return (number := int(numbers.item())), number
+    # Finding the positions takes a fraction of the time of finding the values.
+    return numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
+
+
 class Fold(NamedTuple):
     """A loop over a window, in order. `states` begin as `starts` and become `steps` at each position."""
 
@@ -95,7 +102,7 @@ def load(view: View, low: int | None = None, high: int | None = None) -> Expr:
 
 
 @lru_cache(256, typed=True)
-def _literal(value: int) -> Expr:
+def literal(value: int) -> Expr:
     return Expr("literal", (), BOOL if type(value) is bool else INT, value, value, int(value))
 
 
@@ -115,17 +122,14 @@ def constant(value: Any, kind: str = INT) -> Expr:
     if form is int or form is float or form is bool:
         if kind in (FLOAT, DOUBLE):
             return Expr("literal", (), kind, data=float(np.float32(value) if kind == FLOAT else value))
-        return _literal(value)
+        return literal(value)
     family = value.dtype.kind
     if family == "b":
         return Expr("ne", (constant(value.astype(np.int32)), constant(0)), BOOL)
     if family == "f":
         kind = FLOAT if value.dtype.itemsize == 4 else DOUBLE
         return Expr("scalar", (), kind, data=value.item()) if value.size == 1 else load(View.of(np.array(value)))
-    if value.size == 1:
-        return argument(value.item())
-    # Finding the positions takes a fraction of the time of finding the values.
-    low, high = value.item(value.argmin()), value.item(value.argmax())
+    low, high = extremes(value)
     if low == high:
         return argument(low)
     value = value.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)
@@ -207,22 +211,10 @@ def _shift_left(a: Expr, b: Expr) -> Expr:
 def _shift_right(a: Expr, b: Expr) -> Expr:
     if b.low < 0 or b.high > 63:
         raise Untraceable
-    shift = known(b)
-    if shift and a.op == "add" and a.args[0].op == "mul":
-        # (x * m + r) >> s: powers of two common to m and 2^s cancel, which often leaves 32-bit work or none.
-        (x, factor), addend = a.args[0].args, known(a.args[1])
-        if addend and (m := known(factor)) and (common := min((m & -m).bit_length() - 1, shift)):
-            m, addend = m >> common, addend >> common
-            if max(-x.low, x.high) * abs(m) + abs(addend) < 1 << 31:
-                a, shift = _add(_multiply(x, argument(m)), argument(addend)), shift - common
-                b = argument(shift)
-    if shift == 0:
+    if known(b) == 0:
         return a
-    if a.type == "i32":
-        b = _extreme("min", b, constant(31)) if b.high > 31 else b
-    elif b.low >= 32 and b.op in ("scalar", "load"):
-        upper = Expr("upper", (a,), INT, a.low >> 32, a.high >> 32)
-        return _shift_right(upper, argument(b.low - 32) if b.op == "scalar" else _subtract(b, _literal(32)))
+    if a.type == "i32" and b.high > 31:
+        b = _extreme("min", b, literal(31))
     return _monotonic("shr", operator.rshift, a, b)
 
 

@@ -1,7 +1,7 @@
 """Writing LLVM IR as text: a function, its loops, and vector code for expressions."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -9,6 +9,10 @@ from tosakit.kernels.expr import BOOL, DOUBLE, INT, Expr
 
 _MANGLED = {"float": "f32", "double": "f64"}
 _PREDICATES = {"lt": ("slt", "olt"), "le": ("sle", "ole"), "eq": ("eq", "oeq"), "ne": ("ne", "une")}
+
+
+def repeated(type: str, number: int | str, count: int) -> str:
+    return "<" + ", ".join([f"{type} {number}"] * count) + ">"
 
 
 @dataclass
@@ -64,6 +68,12 @@ class Function:
         first = self.emit(f"insertelement {vector} poison, {type} {scalar}, i32 0")
         return self.emit(f"shufflevector {vector} {first}, {vector} poison, {self.vector('i32')} zeroinitializer")
 
+    def picked(self, type: str, count: int, lanes: Iterable[int], *vectors: str) -> str:
+        """Some lanes of one or two vectors of `count`. Those beyond repeat them."""
+        mask = [f"i32 {lane % (count * len(vectors))}" for lane in lanes]
+        a, b = (f"<{count} x {type}> {vector}" for vector in (*vectors, "poison")[:2])
+        return self.emit(f"shufflevector {a}, {b}, <{len(mask)} x i32> <{', '.join(mask)}>")
+
     def call(self, name: str, result: str, *arguments: tuple[str, str]) -> str:
         self.declarations.add(f"declare {result} @{name}({', '.join(type for type, _ in arguments)})")
         return self.emit(f"call {result} @{name}({', '.join(' '.join(argument) for argument in arguments)})")
@@ -117,7 +127,7 @@ class Function:
         op, args, type = expr.op, expr.args, expr.type
         if op == "literal":
             number = expr.data if expr.kind in (INT, BOOL) else "0x" + struct.pack(">d", expr.data).hex()
-            return "<" + ", ".join([f"{type} {number}"] * self.lanes) + ">"
+            return repeated(type, number, self.lanes)
         if op == "select":
             condition, a, b = self.value(args[0]), self.value(args[1], type), self.value(args[2], type)
             return self.emit(
@@ -142,9 +152,28 @@ class Function:
                 else self.intrinsic("s" + op, wide, a, b)
             )
             return self.resize(result, wide, type)
+        if op == "upper":
+            return self._upper(self.value(args[0]), self.value(args[1]), *expr.data)
         if op in ("fabs", "sqrt", "floor", "ceil", "rint", "copysign"):
             return self.intrinsic(op, type, *map(self.value, args))
         return self._unary(expr, self.value(args[0]), args[0].type, type)
+
+    def _upper(self, a: str, b: str, addend: int, cut: int) -> str:
+        """(a * b + addend) >> cut, of 32-bit lanes. Even and odd lanes are multiplied apart, so none moves far."""
+        count = self.lanes + self.lanes % 2
+        narrow, wide = f"<{count} x i32>", f"<{count // 2} x i64>"
+
+        def apply(op: str, value: str, number: int) -> str:
+            return self.emit(f"{op} {wide} {value}, {repeated('i64', number, count // 2)}")
+
+        halves = []
+        for odd in 0, 1:
+            picked = [self.picked("i32", self.lanes, [lane & -2 | odd for lane in range(count)], x) for x in (a, b)]
+            x, y = (apply("ashr", apply("shl", self.emit(f"bitcast {narrow} {x} to {wide}"), 32), 32) for x in picked)
+            total = apply("add", self.emit(f"mul {wide} {x}, {y}"), addend)
+            placed = apply("shl", total, 32 - cut) if odd else apply("lshr", total, cut)
+            halves.append(self.emit(f"bitcast {wide} {placed} to {narrow}"))
+        return self.picked("i32", count, [lane + lane % 2 * count for lane in range(self.lanes)], *halves)
 
     def _unary(self, expr: Expr, x: str, source: str, type: str) -> str:
         match expr.op:
@@ -152,11 +181,6 @@ class Function:
                 return self.resize(x, source, type)
             case "wrap":
                 return self.resize(self.resize(x, source, f"i{expr.data}"), f"i{expr.data}", type)
-            case "upper":
-                halves = f"<{2 * self.lanes} x i32>"
-                odd = ", ".join(f"i32 {2 * lane + 1}" for lane in range(self.lanes))
-                x = self.emit(f"bitcast {self.vector(source)} {x} to {halves}")
-                return self.emit(f"shufflevector {halves} {x}, {halves} poison, {self.vector('i32')} <{odd}>")
             case "convert":
                 widening = "fpext" if type == DOUBLE else "fptrunc"
                 return self.cast(

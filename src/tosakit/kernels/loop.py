@@ -21,7 +21,7 @@ from tosakit.kernels.views import SCRATCH, Buffer, OffsetTable, PerTask, View
 from tosakit.numerics.dtypes import Shape
 
 _MOST_UNROLLED = 9
-_DETAILED = frozenset(["load", "lookup", "literal", "wrap", "shr", "fold"])
+_DETAILED = frozenset(["load", "lookup", "literal", "wrap", "upper", "shr", "fold"])
 
 
 class Call(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosakit.kernels import expr, small_floats
+from tosakit.kernels import expr, scaling, small_floats
 from tosakit.kernels.dot import Tile
 from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, Fold, argument, constant, convert, load, substitute
 from tosakit.kernels.targets import Target
@@ -125,6 +125,12 @@ class Tracer(Arithmetic):
     def fit(self, values: Values, dtype: DType, rule: str, what: str, *operands: Values, hint: str = "") -> Values:
         proved = type(values) is Expr and dtype.min <= values.low and values.high <= dtype.max
         return values if proved else super().fit(values, dtype, rule, what)
+
+    def scaled(self, values: Values, multiplier: Values, shift: Values, double_round: bool) -> Values:
+        constants = type(values) is Expr and type(multiplier) is not Expr and type(shift) is not Expr
+        if constants and (narrow := scaling.scaled(values, multiplier, shift, double_round)) is not None:
+            return narrow
+        return super().scaled(values, multiplier, shift, double_round)
 
     def wrap(self, values: Values, dtype: DType) -> Values:
         return expr.wrap(values, dtype.bits) if _symbolic(values) else super().wrap(values, dtype)

@@ -104,6 +104,15 @@ class Arithmetic:
             return a - b
         return self.round(a - b, dtype) if dtype.is_float else self.fit(a - b, dtype, "overflow", "{} - {}", a, b)
 
+    def scaled(self, values: Values, multiplier: Values, shift: Values, double_round: bool) -> Values:
+        """values * multiplier / 2^shift, rounded. The multiplier is not negative."""
+        product, rounding = values * multiplier, 1 << (shift - 1)
+        if double_round:
+            extra = (shift & 32) << 25  # 2^30 if the shift is above 31
+            # The product has the value's sign, except when the multiplier is 0, and then either choice gives 0.
+            rounding = np.where(product < 0, rounding - extra, rounding + extra)
+        return (product + rounding) >> shift
+
     def to_int(self, values: Values, low: int, high: int) -> Values:
         """Round floats to the nearest integer, ties to even, and saturate. NaN gives `low`."""
         return np.fmin(np.fmax(np.rint(np.asarray(values, np.float64)), low), high).astype(np.int64)

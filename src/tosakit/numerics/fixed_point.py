@@ -22,17 +22,12 @@ def scale_32(arith: Arithmetic, values: Values, multiplier: Values, shift: Value
     if (holds := (values >= least) & (values < half)) is not np.True_:
         message = "value {} is outside [{}, {}], the range allowed with shift {} (multiplier {})"
         arith.require(holds, "value-range", message, values, least, half - 1, shift, multiplier, hint=_RANGE_HINT)
-    product = values * multiplier
-    rounding = half
-    if double_round:
-        extra = (shift & 32) << 25  # 2^30 if the shift is above 31
-        # The product has the value's sign, except when the multiplier is 0, and then either choice gives 0.
-        rounding = np.where(product < 0, half - extra, half + extra)
-    return arith.assume((product + rounding) >> shift, -(1 << 30), 1 << 30)
+        values = arith.assume(values, int(least), int(half) - 1) if type(half) is np.int64 else values
+    return arith.assume(arith.scaled(values, multiplier, shift, double_round), -(1 << 30), 1 << 30)
 
 
 def scale_16(arith: Arithmetic, values: Values, multiplier: Values, shift: Values) -> Values:
-    scaled = (values * multiplier + (1 << (shift - 1))) >> shift
+    scaled = arith.scaled(values, multiplier, shift, False)
     return arith.fit(scaled, I32, "scaled-overflow", "{} * {} >> {}", values, multiplier, shift)
 
 

@@ -153,13 +153,13 @@ class Function:
             )
             return self.resize(result, wide, type)
         if op == "upper":
-            return self._upper(self.value(args[0]), self.value(args[1]), *expr.data)
+            return self._upper(list(map(self.value, args)), expr.data)
         if op in ("fabs", "sqrt", "floor", "ceil", "rint", "copysign"):
             return self.intrinsic(op, type, *map(self.value, args))
         return self._unary(expr, self.value(args[0]), args[0].type, type)
 
-    def _upper(self, a: str, b: str, addend: int, cut: int) -> str:
-        """(a * b + addend) >> cut, of 32-bit lanes. Even and odd lanes are multiplied apart, so none moves far."""
+    def _upper(self, operands: list[str], cut: int) -> str:
+        """(a * b + c) >> cut, of 32-bit lanes. Even and odd lanes are multiplied apart, so that none moves far."""
         count = self.lanes + self.lanes % 2
         narrow, wide = f"<{count} x i32>", f"<{count // 2} x i64>"
 
@@ -168,9 +168,10 @@ class Function:
 
         halves = []
         for odd in 0, 1:
-            picked = [self.picked("i32", self.lanes, [lane & -2 | odd for lane in range(count)], x) for x in (a, b)]
-            x, y = (apply("ashr", apply("shl", self.emit(f"bitcast {narrow} {x} to {wide}"), 32), 32) for x in picked)
-            total = apply("add", self.emit(f"mul {wide} {x}, {y}"), addend)
+            picked = [self.picked("i32", self.lanes, [lane & -2 | odd for lane in range(count)], x) for x in operands]
+            a, b, c = (apply("shl", self.emit(f"bitcast {narrow} {x} to {wide}"), 32) for x in picked)
+            product = self.emit(f"mul {wide} {apply('ashr', a, 32)}, {apply('ashr', b, 32)}")
+            total = self.emit(f"add {wide} {product}, {apply('lshr', c, 32)}")
             placed = apply("shl", total, 32 - cut) if odd else apply("lshr", total, cut)
             halves.append(self.emit(f"bitcast {wide} {placed} to {narrow}"))
         return self.picked("i32", count, [lane + lane % 2 * count for lane in range(self.lanes)], *halves)

@@ -13,12 +13,13 @@ def scaled(x: Expr, multiplier: Any, shift: Any, double_round: bool) -> Expr | N
     """The multiplier and shift are constants, for all elements or for each channel."""
     (least, most), (fewest, longest) = extremes(multiplier), extremes(shift)
     double_round &= longest > 31
-    if x.type != "i32" or least < 0 or most >= _LIMIT or (double_round and fewest < 32):
+    if x.type != "i32" or least < 0 or most >= _LIMIT:
         return None
     size = max(-x.low, x.high)
     if least == most and fewest == longest and (found := _small_product(x, size, most, fewest, double_round)) is not None:
         return found
     low, high = (min(x.low, 0) * most >> fewest) - double_round, (max(x.high, 0) * most >> fewest) + 1
+    twice = (shift > 31).astype(np.int32) if double_round and fewest < 32 else int(double_round)
     if fewest < 32:  # scale either factor up, so that the result lies in the product's upper half
         missing = np.maximum(32 - shift, 0)
         if most << 32 - fewest < _LIMIT:
@@ -33,9 +34,10 @@ def scaled(x: Expr, multiplier: Any, shift: Any, double_round: bool) -> Expr | N
         return Expr(op, args, INT, -_LIMIT, _LIMIT - 1, data)
 
     cut = 31 if double_round or fewest < 33 else 32
-    upper = step("upper", x, constant(multiplier), data=(double_round << 30, cut))
+    upper = step("upper", x, constant(multiplier), constant(twice << 30), data=cut)
     if double_round and x.low < 0:  # 2^30 was added, where it should have been taken off
-        upper = step("add", upper, step("shr", x, literal(31)))
+        sign = step("shr", x, literal(31))
+        upper = step("add", upper, step("and", sign, constant(-twice)) if fewest < 32 else sign)
     halves = step("shr", upper, constant(shift - (cut + 1))) if longest > cut + 1 else upper
     return Expr("shr", (step("add", halves, literal(1)), literal(1)), INT, max(low, -_LIMIT // 2), min(high, _LIMIT // 2))
 

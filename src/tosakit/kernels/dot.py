@@ -1,7 +1,8 @@
 """The dot-product kernel: a register tile of pixels by output channels, summed in pseudocode order.
 
 It reads a staged input through a table of pixel offsets and a table of runs, each a stretch of neighbouring
-elements, so it knows nothing of windows. Weights are packed in panels, in the order that it reads them.
+elements, so it knows nothing of windows. Weights are packed in panels, in the order that it reads them. A run's
+last step may read a little past its end, where the weights are 0.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from tosakit.kernels.targets import Target
 from tosakit.kernels.views import INTEGERS, View
 from tosakit.numerics.dtypes import BF16, FP16, FP32, FP64, I16, I32, I48, DType
 
+LAST_PIXELS = 2  # those that whole tiles leave over are taken this many at a time
 _PAIR_SUM = {128: "llvm.x86.sse2.pmadd.wd", 256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}
 
 
@@ -120,20 +122,16 @@ class _DotFunction(Function):
             starts = ["zeroinitializer"] * tile.vectors
             if tile.has_offset:  # take off what the offset will add; sums may wrap, as the final one fits
                 starts = self._differences(starts, self._sum_runs([""], panel_weights, starts, []))
-            with self.loop(pixels, tile.pixels) as first:
-                entries, row = (
-                    self.advance(pixel_table, first.index, 8),
-                    self.advance(panel_sums, first.index, sum_stride),
-                )
-                inputs = [
-                    self.advance(input, self.read("i64", self.advance(entries, 8 * i))) for i in range(tile.pixels)
-                ]
-                places = [
-                    (row, i, sum_stride, j * vector_bytes) for i in range(tile.pixels) for j in range(tile.vectors)
-                ]
-                totals = self._sum_runs(inputs, panel_weights, starts, places * (tile.acc is I48))
-                for place, total in zip(places, totals) if tile.acc is not I48 else ():
-                    self.write(self.vector(self.type), total, self._pointer(*place))
+            whole = self.emit(f"sub i64 {pixels}, {self.emit(f'urem i64 {pixels}, {tile.pixels}')}")
+            for start, stop, rows in [("0", whole, tile.pixels), (whole, pixels, LAST_PIXELS)][: tile.pixels]:
+                with self.only_if(f"icmp slt i64 {start}, {stop}"), self.loop(stop, rows, start=start) as first:
+                    entries = self.advance(pixel_table, first.index, 8)
+                    row = self.advance(panel_sums, first.index, sum_stride)
+                    inputs = [self.advance(input, self.read("i64", self.advance(entries, 8 * i))) for i in range(rows)]
+                    places = [(row, i, sum_stride, j * vector_bytes) for i in range(rows) for j in range(tile.vectors)]
+                    totals = self._sum_runs(inputs, panel_weights, starts, places * (tile.acc is I48))
+                    for place, total in zip(places, totals) if tile.acc is not I48 else ():
+                        self.write(self.vector(self.type), total, self._pointer(*place))
 
     def _pointer(self, row: str, pixel: int, stride: str, offset: int) -> str:
         return self.advance(self.advance(row, pixel, stride), offset)

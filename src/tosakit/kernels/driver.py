@@ -149,6 +149,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.__init__)  # type: ignore[misc]
 
 
+def _addresses(job: Job) -> range:
+    start = address_of(job.records)
+    return range(start, start + job.records.nbytes, 8 * job.records.shape[1])
+
+
 class Segment:
     """Steps that run in order. The jobs of one step are independent of each other."""
 
@@ -159,9 +164,12 @@ class Segment:
         tasks: list[int] = []
         ends = [0]
         for jobs in steps:
-            for job in jobs:
-                start = address_of(job.records)
-                tasks += range(start, start + job.records.nbytes, 8 * job.records.shape[1])
+            if len(jobs) == 1:
+                tasks += _addresses(jobs[0])
+            else:  # they fill one tensor, perhaps its same cache lines: give a thread the same part of each
+                shares = [_addresses(job) for job in jobs]
+                order = [((i + 0.5) / len(share), task) for share in shares for i, task in enumerate(share)]
+                tasks += [task for _, task in sorted(order)]
             ends.append(len(tasks))
         self.tasks = np.array(tasks, np.int64)
         start = address_of(self.tasks)

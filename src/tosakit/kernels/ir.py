@@ -96,12 +96,20 @@ class Function:
         self.lines.append(f"br i1 {condition}, label %{taken}, label %{self.block}\n{self.block}:")
 
     @contextmanager
-    def loop(self, count: str | int, step: int = 1, carried: Sequence[tuple[str, str]] = ()) -> Iterator[Loop]:
+    def only_if(self, test: str) -> Iterator[None]:
+        after = f"after{len(self.lines)}"
+        self.branch(self.emit(f"xor i1 {self.emit(test)}, true"), after)
+        yield
+        self.lines.append(f"br label %{after}\n{after}:")
+        self.block = after
+
+    @contextmanager
+    def loop(self, count: str | int, step: int = 1, carried: Sequence[tuple[str, str]] = (), start: str = "0") -> Iterator[Loop]:
         """A loop that runs at least once. `carried` gives the type and first value of each variable."""
         before, head = self.block, f"b{len(self.lines)}"
         self.lines.append(f"br label %{head}\n{head}:")
         self.block, first = head, len(self.lines)
-        names = [self.emit(f"phi {type} [{start}, %{before}]") for type, start in [("i64", "0"), *carried]]
+        names = [self.emit(f"phi {type} [{value}, %{before}]") for type, value in [("i64", start), *carried]]
         loop = Loop(names[0], names[1:])
         yield loop
         following = self.emit(f"add nuw nsw i64 {loop.index}, {step}")

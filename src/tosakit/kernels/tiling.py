@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosakit.kernels.dot import dot_function
+from tosakit.kernels.dot import LAST_PIXELS, dot_function
 from tosakit.kernels.expr import constant
 from tosakit.kernels.loop import Body, Call, Nest, loop_call
 from tosakit.kernels.targets import Target
@@ -42,7 +42,7 @@ def _element_cost(body: Body) -> float:
 def assignment_tasks(target: Target, threads: int, result: View, body: Body) -> Tasks:
     nest = Nest(result.shape, [result, *[load.data.broadcast(result.shape) for load in body.loads]])
     scattered = [stride not in (0, view.dtype.itemsize) for view, stride in zip(nest.views, nest.strides[-1])]
-    cost = math.prod(result.shape) * (_element_cost(body) + sum(scattered))
+    cost = math.prod(result.shape) * (_element_cost(body) + sum(scattered) + result.dtype.itemsize / 4)
     count = nest.split(_wanted_tasks(cost, threads))
     return Tasks(count, {"loop": loop_call(target, body, nest)}, cost)
 
@@ -79,7 +79,6 @@ class Tiling:
             outputs.append(axis.outputs)
             taps, covered = taps * axis.taps, covered * axis.stride
         self.depth = math.prod(windowed.shape[len(self.axes) :])
-        self.depth += -self.depth % self.tile.group if self.tile else 0
         self.width = channels = destination.shape[-1]
         pixels = math.prod(outputs)
         self.cost = pixels * channels * (taps * (self.depth / 12 / self.tile.group if self.tile else 1 / 6) + 1)
@@ -129,7 +128,7 @@ class Tiling:
         scratch = cache_lines(self.staged.shape[0] * self.staged.strides[0])
         calls = self._stage(staging) if self.phase.window.taps else {}
         if windowed.tile:
-            rows = -(-math.prod(self.shape) // windowed.tile.pixels) * windowed.tile.pixels
+            rows = math.prod(self.shape) + LAST_PIXELS - 1
             slot = View(SCRATCH, windowed.tile.sum_storage, (*self.shape, self.width), offset=scratch)
             if self.tile:
                 calls["dot"] = self._dot(slot, rows)
@@ -181,7 +180,7 @@ class Tiling:
         tile, packed, strides = self.tile, self.phase.packed, self.staged.strides
         assert tile and packed
         pixel_table = _pixel_table(self.shape, [axis.stride * stride for axis, stride in zip(self.axes, strides)], rows)
-        run_table = _run_table(self.axes, strides, self.depth // tile.group, tile.group, self.windowed.longest_run)
+        run_table = _run_table(self.axes, strides, packed, self.windowed.longest_run)
         starts = {0: self.starts[0]} if packed.shape[0] > 1 and 0 in self.starts else {}
         if (channel := len(self.axes)) in self.starts:
             starts[1] = self.starts[channel] // tile.channels
@@ -201,15 +200,13 @@ def _pixel_table(counts: Shape, strides: list[int], length: int) -> View:
     return View.of(table)
 
 
-def _run_table(axes: list[Axis], strides: Shape, steps: int, group: int, longest: int) -> View:
+def _run_table(axes: list[Axis], strides: Shape, packed: View, longest: int) -> View:
     """The offset and the number of steps of each run."""
+    _, _, *counts, steps, _, group = packed.shape
     offsets = [0]
-    for number, (axis, stride) in enumerate(zip(axes, strides), 1):
-        if number == len(axes) and axis.step == 1:  # neighbouring taps of the last axis make one run
-            steps *= axis.taps
-        elif axis.taps > 1:
-            first, step = (axis.first - axis.lowest) * stride, axis.step * stride
-            offsets = [offset + first + tap * step for offset in offsets for tap in range(axis.taps)]
+    for axis, stride, taps in zip(axes[1:], strides[1:], counts):
+        first, step = (axis.first - axis.lowest) * stride, axis.step * stride
+        offsets = [offset + first + tap * step for offset in offsets for tap in range(taps)]
     cuts = range(0, steps, longest)
     runs = [(start + cut * group * strides[-1], min(steps - cut, longest)) for start in offsets for cut in cuts]
     return View.of(np.array(runs, np.int64))

@@ -263,7 +263,7 @@ class Tracer(Arithmetic):
         # Kernels multiply padding by the weights, which equals skipping it unless a weight is infinite or NaN.
         padded = weights.dtype.is_float and any(axis.padded for *_, part in _phases(window) for axis in part)
         for outputs, taps, part in _phases(window, unpadded=padded and not self._assume_finite(weights)):
-            packed = self._pack(tile, stored, taps, zero_point) if part.taps else None
+            packed = self._pack(tile, stored, taps, part[-1].step == 1, zero_point) if part.taps else None
             phases.append(Phase(outputs, part, packed))
         slot = load(View(Buffer(0), tile.sum_storage, ()), -bound, bound)
         source = values + argument(offset) if offset else values
@@ -272,7 +272,7 @@ class Tracer(Arithmetic):
         )
         return Expr("convert", (slot,), INT, -bound, bound) if weights.dtype is I16 else slot
 
-    def _pack(self, tile: Tile, stored: Values, taps: Slices, zero_point: int) -> View:
+    def _pack(self, tile: Tile, stored: Values, taps: Slices, undilated: bool, zero_point: int) -> View:
         """Pack constant weights now, and others in every run. Unused places hold the zero point, so they add 0."""
         if not _symbolic(stored) and not stored.flags.c_contiguous:
             order = np.argsort(stored.strides)[::-1]
@@ -280,8 +280,12 @@ class Tracer(Arithmetic):
             source = View.of(stored).transpose(np.argsort(order))
         else:
             source = View.of(stored)
-        packed, copies = tile.packing(source[(slice(None), slice(None), *taps)] if taps else source)
-        gaps = stored.shape[1] % tile.channels != 0 or stored.shape[-1] % tile.group != 0
+        source = source[(slice(None), slice(None), *taps)] if taps else source
+        *outer, columns, depth = source.shape
+        if undilated and columns > 1 and source.strides[-2] == depth * source.strides[-1]:  # a row of taps is one run
+            source = source.restrided((*outer, 1, columns * depth), source.strides)
+        packed, copies = tile.packing(source)
+        gaps = source.shape[1] % tile.channels != 0 or source.shape[-1] % tile.group != 0
         if _symbolic(stored):
             self.preparations += [[copy(packed, np.array(zero_point, packed.dtype))]] if gaps else []
             self.preparations.append([copy(*pair) for pair in copies])

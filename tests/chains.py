@@ -68,14 +68,24 @@ def _elementwise(draw, x, made):
     return draw.pick(unary)(x) if draw.chance() else draw.pick(binary)(x, y)
 
 
-def random_chain(rng):
+def _narrowed(draw, x):
+    """Into a range that may be one value, or lie wholly on one side of 0."""
+    b, ends = draw.builder, sorted(draw.pick([-128, -1, 0, 0, 1, 127, draw.between(-128, 127)]) for _ in "ab")
+    if x.dtype is not I32:
+        return b.clamp(x, *ends)
+    return b.minimum(b.maximum(x, ends[0]), ends[1]) if draw.chance() else b.select(b.greater(x, ends[0]), x, ends[1])
+
+
+def random_chain(rng, narrow=False):
     draw = Draw(rng)
-    dtype = draw.pick([I8, I8, I8, FP32, FP16, BF16])
+    dtype = I8 if narrow else draw.pick([I8, I8, I8, FP32, FP16, BF16])
     shape = (draw.between(1, 2), draw.between(1, 20), draw.between(1, 20), draw.channels())
     made = [draw.input(draw.data(shape, dtype, summed=True), dtype) for _ in range(2)]
     for _ in range(draw.between(3, 14)):
         x = made[-1] if draw.chance(0.75) else draw.pick(made)
-        if x.dtype.is_int and draw.chance(0.7 if x.dtype is I32 else 0.25):
+        if narrow and draw.chance(0.3):
+            made.append(_narrowed(draw, x))
+        elif x.dtype.is_int and draw.chance(0.7 if x.dtype is I32 else 0.25):
             made.append(_requantize(draw, x))
         elif x.dtype not in (I16, I32) and x.size < 50_000 and draw.chance(0.35):
             made.append(_window(draw, x))

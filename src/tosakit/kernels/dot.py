@@ -37,7 +37,7 @@ class Tile(NamedTuple):
     def choose(
         cls, target: Target, weight: DType, acc: DType, zero_point: int, values: Expr, pixels: int, channels: int
     ) -> "Tile":
-        bytewise = target.has_byte_dot and acc is I32 and values.low <= 0 <= values.high < values.low + 256
+        bytewise = target.has_byte_dot and acc is I32 and values.high < values.low + 256
         lanes = target.lanes // (2 if acc is FP64 else 1)
         vectors = 1 if channels <= lanes else 2
         sums = vectors + (bytewise and zero_point != 0)

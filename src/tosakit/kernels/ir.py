@@ -104,7 +104,9 @@ class Function:
         self.block = after
 
     @contextmanager
-    def loop(self, count: str | int, step: int = 1, carried: Sequence[tuple[str, str]] = (), start: str = "0") -> Iterator[Loop]:
+    def loop(
+        self, count: str | int, step: int = 1, carried: Sequence[tuple[str, str]] = (), start: str = "0"
+    ) -> Iterator[Loop]:
         """A loop that runs at least once. `carried` gives the type and first value of each variable."""
         before, head = self.block, f"b{len(self.lines)}"
         self.lines.append(f"br label %{head}\n{head}:")

@@ -16,7 +16,11 @@ def scaled(x: Expr, multiplier: Any, shift: Any, double_round: bool) -> Expr | N
     if x.type != "i32" or least < 0 or most >= _LIMIT:
         return None
     size = max(-x.low, x.high)
-    if least == most and fewest == longest and (found := _small_product(x, size, most, fewest, double_round)) is not None:
+    if (
+        least == most
+        and fewest == longest
+        and (found := _small_product(x, size, most, fewest, double_round)) is not None
+    ):
         return found
     low, high = (min(x.low, 0) * most >> fewest) - double_round, (max(x.high, 0) * most >> fewest) + 1
     twice = (shift > 31).astype(np.int32) if double_round and fewest < 32 else int(double_round)
@@ -39,7 +43,9 @@ def scaled(x: Expr, multiplier: Any, shift: Any, double_round: bool) -> Expr | N
         sign = step("shr", x, literal(31))
         upper = step("add", upper, step("and", sign, constant(-twice)) if fewest < 32 else sign)
     halves = step("shr", upper, constant(shift - (cut + 1))) if longest > cut + 1 else upper
-    return Expr("shr", (step("add", halves, literal(1)), literal(1)), INT, max(low, -_LIMIT // 2), min(high, _LIMIT // 2))
+    return Expr(
+        "shr", (step("add", halves, literal(1)), literal(1)), INT, max(low, -_LIMIT // 2), min(high, _LIMIT // 2)
+    )
 
 
 def _small_product(x: Expr, size: int, multiplier: int, shift: int, double_round: bool) -> Expr | None:

@@ -89,7 +89,7 @@ class Tracer(Arithmetic):
         if type(stored) is not View:
             return stored if type(stored) is Expr else Arithmetic.read(self, stored, dtype)
         if dtype.is_int:
-            return Expr("load", (), INT, dtype.min, dtype.max, stored)
+            return load(stored, *(stored.buffer.bounds or (dtype.min, dtype.max)))
         if dtype is BOOL:
             return load(stored.as_integers()) != 0
         held = self.held(dtype)
@@ -108,6 +108,8 @@ class Tracer(Arithmetic):
             if held in (FP32, FP64):
                 return Assignment(destination, values, self.checks)
             values = small_floats.encode(values, held, self.target)
+        elif held.is_int:
+            destination.buffer.bounds = values.low, values.high
         return Assignment(destination.as_integers(), values, self.checks)
 
     def require(self, holds: Values, rule: str, message: str, *values: Values, hint: str = "") -> None:
@@ -220,8 +222,7 @@ class Tracer(Arithmetic):
     def window_fold(self, values: Values, window: Window, identity: Values, combine: Combine) -> Values:
         staged = self._stage(values, window, identity)
         start = constant(identity, staged.kind)
-        like = staged.ranged(min(staged.low, start.low), staged.high)
-        return self._fold(_taps(window), [start], [like], lambda states: combine(states, [staged]))[0]
+        return self._fold(_taps(window), [start], [staged], lambda states: combine(states, [staged]))[0]
 
     def window_sum(self, values: Values, window: Window, acc: DType, weights: Weights | None = None) -> Values:
         if not weights:
@@ -243,7 +244,8 @@ class Tracer(Arithmetic):
             raise Untraceable
         zero_point, bound, longest_run = int(weights.zero_point), 0, 1 << 62
         if acc.is_int:
-            largest = max(-_symbol(values).low, values.high)
+            values = _symbol(values).ranged(min(values.low, 0), max(values.high, 0))  # with the padding
+            largest = max(-values.low, values.high)
             term = largest * (abs(zero_point) - weights.dtype.min)
             bound = term * math.prod(stored.shape[2:])
             if bound > I32.max and not _symbolic(stored):
@@ -312,9 +314,10 @@ class Tracer(Arithmetic):
     def _stage(self, values: Values, window: Window, fill: Values, copies: int = 1) -> Any:
         shape = (*_shape_of(values), copies)
         values = substitute(values, lambda view: view[(*[slice(None)] * view.ndim, None)])
+        padding = fill if values.kind == INT else 0
         narrow = values.kind == INT and values.low >= I16.min and values.high <= I16.max
         storage = np.dtype({INT: np.int16 if narrow else np.int32, FLOAT: np.float32, DOUBLE: np.float64}[values.kind])
-        slot = load(View(Buffer(0), storage, ()), min(values.low, 0), max(values.high, 0))
+        slot = load(View(Buffer(0), storage, ()), min(values.low, padding), max(values.high, padding))
         self._set_windowed(Windowed(values, shape, fill, storage, [Phase((), window)], slot))
         return slot
 

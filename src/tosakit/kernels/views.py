@@ -26,12 +26,13 @@ def address_of(array: Array) -> int:
 
 
 class Buffer:
-    __slots__ = ("address", "memory", "nbytes")
+    __slots__ = ("address", "bounds", "memory", "nbytes")
 
     def __init__(self, nbytes: int, memory: Array | None = None) -> None:
         self.nbytes = nbytes
         self.memory: Array | None = None
         self.address = 0  # until it has memory
+        self.bounds: tuple[int, int] | None = None  # of the integers that are written to it, once every check holds
         if memory is not None:
             self.place(memory)
 

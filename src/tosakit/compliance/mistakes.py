@@ -11,7 +11,6 @@ from tosakit.numerics import floats
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.conversion import widen
 from tosakit.numerics.dtypes import Array
-from tosakit.numerics.fixed_point import clip
 from tosakit.ops import Operator
 from tosakit.ops.convolution import Convolution
 from tosakit.runtime.fragments import run_operator
@@ -177,7 +176,7 @@ def _average(op: Any, arguments: dict[str, Values]) -> Found:
         sums, counts = (_ARITH.window_sum(part, op.window, op.acc_type) for part in (x - offset, np.ones_like(x)))
         return limit(rounded(sums / counts).astype(np.int64) + offset - input_zp + output_zp)
 
-    saturated = partial(clip, low=dtype.min, high=dtype.max)
+    saturated = partial(_ARITH.clip, low=dtype.min, high=dtype.max)
     for offset in dict.fromkeys([input_zp.item(), 0]):  # the zero point may come off before the division or after
         yield TRUNCATION, "rounded toward zero", partial(mean, np.trunc, offset, saturated)
         yield TRUNCATION, "rounded down", partial(mean, np.floor, offset, saturated)

@@ -19,6 +19,7 @@ from tosakit.numerics.dtypes import Array
 
 _MISALIGNED = "an offset is misaligned"
 _FEWEST_IN_BULK = 40  # tables
+_MOST_GATHERED = 1 << 22  # bytes of strings; each takes an index of 8
 
 # How a field is read. Plain numbers in one loop are several times faster than a function for each kind.
 _NUMBER, _NAMED, _STRING, _STRINGS, _BYTES, _NUMBERS, _TABLE, _TABLES, _UNION = range(9)
@@ -200,25 +201,32 @@ class _Bulk:
         if ends.max(initial=0) > len(data):
             raise IndexError
         if isinstance(kind, Vector):
-            edges = np.concatenate([[0], counts.cumsum()])
-            self.reader.spend(size * int(edges[-1]))
-            items = (starts - size * edges[:-1]).repeat(counts) + np.arange(0, size * edges[-1], size)
+            self.reader.spend(size * int(counts.sum()))
+            items, edges = _items(starts, counts, size)
             values = self.values(items, kind.element)
-            return [values[first:last] for first, last in pairwise(edges.tolist())]
-        spans = zip(starts.tolist(), ends.tolist())
+            return [values[first:last] for first, last in pairwise([0, *edges.tolist()])]
         if kind is bytes:
+            spans = zip(starts.tolist(), ends.tolist())
             return [(data if end - start < _SMALLEST_VIEW else self.reader.view)[start:end] for start, end in spans]
         if self.numbers("B", ends).any():
             raise ValueError("a string lacks its terminator")
         if not counts.any():
             return [""] * len(counts)
-        intern, known = sys.intern, self.reader.strings.get  # long ones may be shared, and must come out of the budget
-        return [
-            intern(data[start:end].decode("utf-8", "surrogateescape"))
-            if end - start < 128
-            else known(start - 4) or self.reader.string(start - 4)
-            for start, end in spans
-        ]
+        # Decode them as one text, unless that leaves too little of the budget or one holds a NUL.
+        if (total := int(counts.sum())) < min(self.reader.budget - 2 * len(data), _MOST_GATHERED):
+            self.reader.spend(total)
+            joined = np.frombuffer(data, np.uint8).take(_items(starts, counts + 1, 1)[0]).tobytes()
+            if len(texts := joined.decode("utf-8", "surrogateescape").split("\0")[:-1]) == len(counts):
+                return list(map(sys.intern, texts))
+        return [self.reader.strings.get(place) or self.reader.string(place) for place in places.tolist()]
+
+
+def _items(starts: Array, counts: Array, size: int) -> tuple[Array, Array]:
+    """The places of the items of all these vectors, and where each vector ends among them."""
+    ends = counts.cumsum()
+    places = (starts - size * (ends - counts)).repeat(counts)
+    places += np.arange(0, size * len(places), size)
+    return places, ends
 
 
 def _item_size(kind: Type) -> int:

@@ -2,6 +2,9 @@
 
 A range decides whether a value needs 32- or 64-bit lanes, and settles comparisons that cannot go both ways. That is
 how a REQUIRE which provably holds leaves no code.
+
+A "macro" stands for `function(*args, *details)`, with those as its data. It is expanded only if a kernel has to be
+written, so the expansion must not depend on ranges, which kernels do not tell apart.
 """
 
 import operator
@@ -11,11 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosakit.kernels.views import Untraceable, View
+from tosakit.kernels.views import INTEGERS, Buffer, Untraceable, View
 
 BOOL, INT, FLOAT, DOUBLE = "i1", "int", "float", "double"
 _NUMBERS = (int, float, bool)
-_INTEGERS = (int, np.int64, np.ndarray)
 
 
 class Expr:
@@ -57,27 +59,18 @@ class Expr:
     def __ne__(self, other: Any) -> Any:
         return _compare("ne", *unify(self, other))
 
-    # Most of these are settled by the ranges, and then a constant need not become an expression.
     def __lt__(self, other: Any) -> Any:
-        if self.kind == INT and type(other) in _INTEGERS and self.high < _extreme_of(other, "argmin"):
-            return np.True_
         return _compare("lt", *unify(self, other))
 
     def __ge__(self, other: Any) -> Any:
-        if self.kind == INT and type(other) in _INTEGERS and self.low >= _extreme_of(other, "argmax"):
-            return np.True_
         return _compare("le", *unify(other, self))
 
     __hash__ = object.__hash__
 
 
-def _extreme_of(numbers: Any, position: str) -> Any:
-    return numbers.item(getattr(numbers, position)()) if type(numbers) is np.ndarray else numbers
-
-
 def extremes(numbers: Any) -> tuple[int, int]:
-    if numbers.size == 1:
-        return (number := int(numbers.item())), number
+    if type(numbers) is not np.ndarray:
+        return (number := int(numbers)), number
     # Finding the positions takes a fraction of the time of finding the values.
     return numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
 
@@ -129,11 +122,16 @@ def constant(value: Any, kind: str = INT) -> Expr:
     if family == "f":
         kind = FLOAT if value.dtype.itemsize == 4 else DOUBLE
         return Expr("scalar", (), kind, data=value.item()) if value.size == 1 else load(View.of(np.array(value)))
-    low, high = extremes(value)
+    return integers(value, *extremes(value))
+
+
+def integers(numbers: Any, low: int, high: int) -> Expr:
+    """`constant`, for NumPy's integers whose extremes are known."""
     if low == high:
-        return argument(low)
-    value = value.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)
-    return Expr("load", (), INT, low, high, View.of(value))
+        return Expr("scalar", (), INT, low, low, low)
+    numbers = numbers.astype(INTEGERS[4 if low >= -(1 << 31) and high < 1 << 31 else 8])
+    stored = View(Buffer(numbers.nbytes, numbers), numbers.dtype, numbers.shape, numbers.strides)
+    return Expr("load", (), INT, low, high, stored)
 
 
 def unify(a: Any, b: Any) -> tuple[Expr, Expr]:
@@ -170,6 +168,17 @@ def assume(value: Expr, low: int, high: int) -> Expr:
 def wrap(value: Expr, bits: int) -> Any:
     half = 1 << (bits - 1)
     return value if -half <= value.low and value.high < half else Expr("wrap", (value,), INT, -half, half - 1, bits)
+
+
+def clip(value: Expr, low: int, high: int) -> Expr:
+    if low <= value.low and value.high <= high:
+        return value
+    ends = sorted((low, value.low, high))[1], sorted((low, value.high, high))[1]
+    return Expr("macro", (value,), INT, *ends, (_clipped, low, high))
+
+
+def _clipped(value: Expr, low: int, high: int) -> Expr:
+    return Expr("min", (Expr("max", (value, literal(low)), INT, value.low, value.high), literal(high)), INT, low, high)
 
 
 def substitute(value: Expr, change: Callable[[View], View]) -> Expr:

@@ -138,6 +138,9 @@ class Function:
         if op == "literal":
             number = expr.data if expr.kind in (INT, BOOL) else "0x" + struct.pack(">d", expr.data).hex()
             return repeated(type, number, self.lanes)
+        if op == "macro":
+            function, *details = expr.data
+            return self.value(function(*args, *details), type)
         if op == "select":
             condition, a, b = self.value(args[0]), self.value(args[1], type), self.value(args[2], type)
             return self.emit(

@@ -21,7 +21,7 @@ from tosakit.kernels.views import SCRATCH, Buffer, OffsetTable, PerTask, View
 from tosakit.numerics.dtypes import Shape
 
 _MOST_UNROLLED = 9
-_DETAILED = frozenset(["load", "lookup", "literal", "wrap", "upper", "shr", "fold"])
+_DETAILED = frozenset(["lookup", "literal", "wrap", "macro", "shr", "fold"])
 
 
 class Call(NamedTuple):
@@ -53,18 +53,22 @@ class Body:
             if expr in numbers:
                 structure.append(numbers[expr])
                 continue
-            if expr.args:
-                self._visit(expr.args)
-            op = expr.op
+            op, detail = expr.op, None
             if op == "scalar":
                 self.scalars.append(expr)
-            structure += op, expr.type, self._detail(expr) if op in _DETAILED else None
+            elif op == "load":
+                self.loads.append(expr)
+                detail = expr.data.dtype.char
+            else:
+                self._visit(expr.args)
+                detail = self._detail(expr) if op in _DETAILED else None
+            structure += op, expr.type, detail
             numbers[expr] = len(numbers)
 
     def _detail(self, expr: Expr) -> Hashable:
         op = expr.op
-        if op == "load" or op == "lookup":
-            (self.loads if op == "load" else self.lookups).append(expr)
+        if op == "lookup":
+            self.lookups.append(expr)
             return expr.data.dtype.char
         if op == "shr":
             return expr.args[1].high <= 32

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tosakit.kernels.expr import INT, Expr, argument, constant, extremes, literal
+from tosakit.kernels.expr import INT, Expr, argument, extremes, integers, literal
 
 _LIMIT = 1 << 31
 
@@ -12,48 +12,51 @@ _LIMIT = 1 << 31
 def scaled(x: Expr, multiplier: Any, shift: Any, double_round: bool) -> Expr | None:
     """The multiplier and shift are constants, for all elements or for each channel."""
     (least, most), (fewest, longest) = extremes(multiplier), extremes(shift)
-    double_round &= longest > 31
     if x.type != "i32" or least < 0 or most >= _LIMIT:
         return None
-    size = max(-x.low, x.high)
-    if (
-        least == most
-        and fewest == longest
-        and (found := _small_product(x, size, most, fewest, double_round)) is not None
-    ):
-        return found
-    low, high = (min(x.low, 0) * most >> fewest) - double_round, (max(x.high, 0) * most >> fewest) + 1
-    twice = (shift > 31).astype(np.int32) if double_round and fewest < 32 else int(double_round)
+    double_round &= longest > 31
+    uniform = least == most and fewest == longest
+    if uniform and (small := _small_product(x, most, fewest, double_round)) is not None:
+        return small
+    low = (x.low * most >> fewest) - double_round if x.low < 0 else 0
+    high = (x.high * most >> fewest) + 1 if x.high > 0 else 0
+    twice = integers(shift >> 5, 0, 1) if double_round and fewest < 32 else literal(int(double_round))
     if fewest < 32:  # scale either factor up, so that the result lies in the product's upper half
         missing = np.maximum(32 - shift, 0)
         if most << 32 - fewest < _LIMIT:
             multiplier = multiplier << missing
+            least, most = extremes(multiplier)
         elif x.low << 32 - fewest >= -_LIMIT and x.high << 32 - fewest < _LIMIT:
             x = x << missing
         else:
             return None
-        shift = shift + missing
+        shift, fewest, longest = shift + missing, 32, max(longest, 32)
+    cut = 31 if double_round or fewest == 32 else 32
+    rest = integers(shift - (cut + 1), fewest - cut - 1, longest - cut - 1)
+    operands = x, integers(multiplier, least, most), rest, twice
+    return Expr("macro", operands, INT, max(low, -(1 << 30)), min(high, 1 << 30), (_upper_half, cut, x.low < 0))
+
+
+def _upper_half(x: Expr, multiplier: Expr, rest: Expr, twice: Expr, cut: int, signed: bool) -> Expr:
+    """Shift by `cut`, by `rest`, and then by 1 with rounding. Where `twice` is 1, 2^30 is first added away from 0."""
 
     def step(op: str, *args: Expr, data: Any = None) -> Expr:
         return Expr(op, args, INT, -_LIMIT, _LIMIT - 1, data)
 
-    cut = 31 if double_round or fewest < 33 else 32
-    upper = step("upper", x, constant(multiplier), constant(twice << 30), data=cut)
-    if double_round and x.low < 0:  # 2^30 was added, where it should have been taken off
-        sign = step("shr", x, literal(31))
-        upper = step("add", upper, step("and", sign, constant(-twice)) if fewest < 32 else sign)
-    halves = step("shr", upper, constant(shift - (cut + 1))) if longest > cut + 1 else upper
-    return Expr(
-        "shr", (step("add", halves, literal(1)), literal(1)), INT, max(low, -_LIMIT // 2), min(high, _LIMIT // 2)
-    )
+    upper = step("upper", x, multiplier, step("shl", twice, literal(30)), data=cut)
+    if signed:  # taking 2^31 off turns the addition round
+        upper = step("sub", upper, step("and", step("shr", x, literal(31)), twice))
+    return step("shr", step("add", step("shr", upper, rest), literal(1)), literal(1))
 
 
-def _small_product(x: Expr, size: int, multiplier: int, shift: int, double_round: bool) -> Expr | None:
+def _small_product(x: Expr, multiplier: int, shift: int, double_round: bool) -> Expr | None:
     """Powers of two that the multiplier shares with 2^shift cancel, which often leaves 32-bit work or none."""
     common = min((multiplier & -multiplier).bit_length() - 1, shift) if multiplier else 0
     half, extra = 1 << shift - 1 >> common, double_round << 30 >> common
-    if size * (multiplier := multiplier >> common) + half + extra >= _LIMIT:
+    if max(-x.low, x.high) * (multiplier := multiplier >> common) + half + extra >= _LIMIT:
         return None
+    product = x * argument(multiplier)
+    if not half:
+        return product
     rounding = np.where(x < 0, argument(half - extra), argument(half + extra)) if extra else argument(half)
-    result: Expr = (x * argument(multiplier) + rounding) >> argument(shift - common)
-    return result
+    return (product + rounding) >> argument(shift - common)

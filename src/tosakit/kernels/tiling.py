@@ -36,7 +36,8 @@ def _wanted_tasks(cost: float, threads: int) -> int:
 
 
 def _element_cost(body: Body) -> float:
-    return len(body.numbers) / 16 * (1 + sum([math.prod(fold.extents) for fold in body.folds]) / 2) + len(body.lookups)
+    steps = len(body.numbers) + 4 * body.key.count("macro")
+    return steps / 16 * (1 + sum([math.prod(fold.extents) for fold in body.folds]) / 2) + len(body.lookups)
 
 
 def assignment_tasks(target: Target, threads: int, result: View, body: Body) -> Tasks:

@@ -12,7 +12,7 @@ from tosakit.kernels import expr, scaling, small_floats
 from tosakit.kernels.dot import Tile
 from tosakit.kernels.expr import DOUBLE, FLOAT, INT, Expr, Fold, argument, constant, convert, load, substitute
 from tosakit.kernels.targets import Target
-from tosakit.kernels.views import Buffer, OffsetTable, Untraceable, View, aligned
+from tosakit.kernels.views import INTEGERS, Buffer, OffsetTable, Untraceable, View, aligned
 from tosakit.numerics import floats
 from tosakit.numerics.arithmetic import Arithmetic, Combine, Piece, Values, Weights
 from tosakit.numerics.dtypes import BOOL, FP32, FP64, I16, I32, I48, I64, Array, DType, Shape
@@ -62,7 +62,7 @@ class Assembly(NamedTuple):
 def copy(destination: View, source: Values) -> Assignment:
     if isinstance(source, View):
         return Assignment(destination.as_integers(), load(source.as_integers()))
-    return Assignment(destination.as_integers(), constant(np.asarray(source).view(f"i{source.dtype.itemsize}")))
+    return Assignment(destination.as_integers(), constant(np.asarray(source).view(INTEGERS[source.dtype.itemsize])))
 
 
 def _symbolic(values: Values) -> bool:
@@ -133,6 +133,15 @@ class Tracer(Arithmetic):
         if constants and (narrow := scaling.scaled(values, multiplier, shift, double_round)) is not None:
             return narrow
         return super().scaled(values, multiplier, shift, double_round)
+
+    def within_bits(self, values: Values, bits: Values) -> Values:
+        ranged = type(values) is Expr and type(bits) is not Expr
+        if ranged and max(~values.low, values.high).bit_length() < expr.extremes(bits)[0]:
+            return np.True_
+        return super().within_bits(values, bits)
+
+    def clip(self, values: Values, low: int, high: int) -> Values:
+        return expr.clip(values, low, high) if type(values) is Expr else super().clip(values, low, high)
 
     def wrap(self, values: Values, dtype: DType) -> Values:
         return expr.wrap(values, dtype.bits) if _symbolic(values) else super().wrap(values, dtype)

@@ -84,6 +84,15 @@ class Arithmetic:
         self.require(holds, rule, f"{what} is {{}}, which overflows {dtype}", *operands, values, hint=hint)
         return self.assume(values, dtype.min, dtype.max)
 
+    def within_bits(self, values: Values, bits: Values) -> Values:
+        """Whether integers are those of a signed type of that width."""
+        half = 1 << (bits - 1)
+        return (values >= -half) & (values < half)
+
+    def clip(self, values: Values, low: int, high: int) -> Values:
+        """Of integers."""
+        return np.minimum(np.maximum(values, low), high)
+
     def wrap(self, values: Values, dtype: DType) -> Values:
         """The low bits of integers, read as signed."""
         return np.asarray(values).astype(dtype.storage).astype(np.int64)

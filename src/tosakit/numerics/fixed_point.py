@@ -1,4 +1,4 @@
-"""Integer scaling and saturation, over arrays or symbolic values alike."""
+"""Integer scaling, over arrays or symbolic values alike."""
 
 import numpy as np
 
@@ -11,18 +11,13 @@ _RANGE_HINT = (
 )
 
 
-def clip(values: Values, low: Values, high: Values) -> Values:
-    return np.minimum(np.maximum(values, low), high)
-
-
 def scale_32(arith: Arithmetic, values: Values, multiplier: Values, shift: Values, double_round: bool) -> Values:
     """values * multiplier / 2^shift, rounded. The caller has checked the multiplier and shift."""
-    half = 1 << (shift - 1)
-    least = -half
-    if (holds := (values >= least) & (values < half)) is not np.True_:
+    if (holds := arith.within_bits(values, shift)) is not np.True_:
+        half = 1 << (shift - 1)
         message = "value {} is outside [{}, {}], the range allowed with shift {} (multiplier {})"
-        arith.require(holds, "value-range", message, values, least, half - 1, shift, multiplier, hint=_RANGE_HINT)
-        values = arith.assume(values, int(least), int(half) - 1) if type(half) is np.int64 else values
+        arith.require(holds, "value-range", message, values, -half, half - 1, shift, multiplier, hint=_RANGE_HINT)
+        values = arith.assume(values, -int(half), int(half) - 1) if type(half) is np.int64 else values
     return arith.assume(arith.scaled(values, multiplier, shift, double_round), -(1 << 30), 1 << 30)
 
 

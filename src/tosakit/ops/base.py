@@ -20,6 +20,7 @@ from tosakit.target import V1_0
 OPERATORS: dict[str, type["Operator"]] = {}
 
 _CONSTANTS = Arithmetic()
+_ZERO = np.int64(0)
 _DTYPE, _NAME = attrgetter("dtype"), attrgetter("name")
 
 
@@ -156,7 +157,7 @@ class Operator:
                 if not field.constant or value.shape != (1,):
                     arguments[index] = arith.read(array, value.dtype)
                 elif value.dtype.is_int and type(array) is np.ndarray:
-                    arguments[index] = np.int64(array.item())
+                    arguments[index] = _ZERO + array.item()  # sooner than calling np.int64
                 else:
                     arguments[index] = arith.read(array.reshape(()), value.dtype)
         for index, rule in self._run_time_rules:

@@ -7,7 +7,7 @@ import numpy as np
 from tosakit.numerics import blocks
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import BF16, BOOL, FP16, FP32, I8, I16, I32, I48, I64, Array, DType, Shape
-from tosakit.numerics.fixed_point import clip, scale_16, scale_32
+from tosakit.numerics.fixed_point import scale_16, scale_32
 from tosakit.ops.accuracy import Accuracy, FromBlocks, InexactRescale, ToBlocks, Ulp
 from tosakit.ops.base import Operator
 from tosakit.ops.checking import Check
@@ -166,8 +166,8 @@ class Rescale(Operator, name="RESCALE"):
     def saturated(self, arith: Arithmetic, result: Values) -> Values:
         target = self.output.dtype
         if self.output_unsigned:
-            return arith.wrap(clip(result, 0, 2 * target.max + 1), target)
-        return clip(result, target.min, target.max)
+            return arith.wrap(arith.clip(result, 0, 2 * target.max + 1), target)
+        return arith.clip(result, target.min, target.max)
 
     def inexact_range(self, operands: Sequence[Array]) -> list[Array]:
         """The lowest and highest results that INEXACT_ROUND allows: those of scaling in fp32."""

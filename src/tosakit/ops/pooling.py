@@ -6,7 +6,7 @@ import numpy as np
 
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import BF16, FP16, FP32, I8, I16, I32, Array, Shape
-from tosakit.numerics.fixed_point import clip, reciprocal_scale, scale_32
+from tosakit.numerics.fixed_point import reciprocal_scale, scale_32
 from tosakit.numerics.window import Axis, Window
 from tosakit.ops import accuracy
 from tosakit.ops.base import Operator
@@ -58,7 +58,7 @@ class AvgPool2d(Pool, name="AVG_POOL2D"):
             mean = arith.window_sum(x, self.window, acc) / arith.round(counts, acc)
             return arith.round(arith.round(mean, acc), dtype)
         mean = scale_32(arith, arith.window_sum(x - input_zp, self.window, acc), *reciprocal_scale(counts), False)
-        return clip(mean + output_zp, dtype.min, dtype.max)
+        return arith.clip(mean + output_zp, dtype.min, dtype.max)
 
 
 class MaxPool2d(Pool, name="MAX_POOL2D"):

@@ -5,7 +5,6 @@ import numpy as np
 from tosakit.numerics import functions
 from tosakit.numerics.arithmetic import Arithmetic, Values
 from tosakit.numerics.dtypes import BOOL, FP32, I32, I64
-from tosakit.numerics.fixed_point import clip
 from tosakit.ops import accuracy
 from tosakit.ops.elementwise import Function, Unary
 from tosakit.ops.fields import ZeroPoint
@@ -34,7 +33,7 @@ class Negate(Unary, name="NEGATE"):
         dtype = self.output.dtype
         if dtype.is_float:
             return -x
-        return clip(arith.subtract(input_zp, x, self.column("Acc")) + output_zp, dtype.min, dtype.max)
+        return arith.clip(arith.subtract(input_zp, x, self.column("Acc")) + output_zp, dtype.min, dtype.max)
 
 
 class BitwiseNot(Unary, name="BITWISE_NOT"):

@@ -1,5 +1,6 @@
 """Turning traced work into the records that the driver runs. Layers of one geometry share a pattern for theirs."""
 
+import struct
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
@@ -29,26 +30,26 @@ class _Pattern:
     def __init__(self, tasks: Tasks) -> None:
         words: list[PerTask] = []
         self.starts: dict[str, int] = {}
-        self.tables: list[View] = []
+        self.tables: list[Buffer] = []
         for name, call in tasks.calls.items():
             words += call.function, len(call.words) + 2
             self.starts[name] = len(words)
             words += call.words
             self.tables += call.tables
         words[self.starts[name] - 1] = 0  # ends the task
-        varying = {column: word for column, word in enumerate(words) if type(word) is not int}
-        self.records = np.zeros((tasks.number, len(words)), np.int64)
-        for column, word in varying.items():
-            self.records[:, column], words[column] = word, 0
-        self.records += words
-        self.cost, self.scratch = tasks.cost, tasks.scratch
+        self.records = np.zeros((tasks.number, len(words)), np.int64)  # of the words that differ between tasks
+        for column in [column for column, word in enumerate(words) if type(word) is not int]:
+            self.records[:, column], words[column] = words[column], 0
+        self.words, self.cost, self.scratch = words, tasks.cost, tasks.scratch
 
     def job(self, arguments: Mapping[str, list[int]], views: list[View]) -> Job:
         """`arguments` are added to the first words of the calls that they name."""
-        row = np.zeros(self.records.shape[1], np.int64)
+        words = self.words.copy()
         for name, start in self.starts.items():
-            row[start : start + len(arguments[name])] = arguments[name]
-        return Job(self.records + row, self.cost, self.scratch, [view.buffer for view in views + self.tables])
+            for column, word in enumerate(arguments[name], start):
+                words[column] += word
+        records = self.records + np.frombuffer(struct.pack(f"{len(words)}q", *words), np.int64)
+        return Job(records, self.cost, self.scratch, [view.buffer for view in views] + self.tables)
 
 
 class Jobs:

@@ -29,7 +29,7 @@ class Call(NamedTuple):
 
     function: PerTask
     words: list[PerTask]  # the first ones still lack a layer's arguments
-    tables: list[View]  # what the others point into
+    tables: list[Buffer]  # what the others point into
 
 
 class Body:
@@ -166,7 +166,7 @@ def loop_call(target: Target, body: Body, nest: Nest) -> Call:
     for strides in nest.strides:
         words += strides
     if nest.tabled:
-        tables = [word.offsets for word in words if type(word) is OffsetTable]
+        tables = [word.offsets.buffer for word in words if type(word) is OffsetTable]
         words = [w.offsets.buffer.address + w.offsets.offset if type(w) is OffsetTable else w for w in words]
     for view in nest.views if body.folds else ():
         words += view.window

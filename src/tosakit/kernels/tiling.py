@@ -11,7 +11,7 @@ from tosakit.kernels.expr import constant
 from tosakit.kernels.loop import Body, Call, Nest, loop_call
 from tosakit.kernels.targets import Target
 from tosakit.kernels.tracer import Phase, Windowed
-from tosakit.kernels.views import SCRATCH, PerTask, View, cache_lines, dense_strides
+from tosakit.kernels.views import SCRATCH, Buffer, PerTask, View, cache_lines, dense_strides
 from tosakit.numerics.dtypes import Array, Shape
 from tosakit.numerics.window import Axis
 
@@ -180,28 +180,29 @@ class Tiling:
     def _dot(self, sums: View, rows: int) -> Call:
         tile, packed, strides = self.tile, self.phase.packed, self.staged.strides
         assert tile and packed
-        pixel_table = _pixel_table(self.shape, [axis.stride * stride for axis, stride in zip(self.axes, strides)], rows)
-        run_table = _run_table(self.axes, strides, packed, self.windowed.longest_run)
+        pixels = _pixel_table(self.shape, [axis.stride * stride for axis, stride in zip(self.axes, strides)], rows)
+        runs = _run_table(self.axes, strides, packed, self.windowed.longest_run)
+        tables = [Buffer(pixels.nbytes, pixels), Buffer(runs.nbytes, runs)]
         starts = {0: self.starts[0]} if packed.shape[0] > 1 and 0 in self.starts else {}
         if (channel := len(self.axes)) in self.starts:
             starts[1] = self.starts[channel] // tile.channels
         words = [packed.moved(starts).offset, 0, 0, 0, -(-self.extents[-1] // tile.channels), packed.strides[1]]
-        words += pixel_table.buffer.address, math.prod(self.extents[:-1]), run_table.buffer.address, len(run_table)
+        words += tables[0].address, math.prod(self.extents[:-1]), tables[1].address, len(runs)
         words += sums.offset, sums.strides[-2]
-        return Call(dot_function(self.target, tile), words, [pixel_table, run_table])
+        return Call(dot_function(self.target, tile), words, tables)
 
 
-def _pixel_table(counts: Shape, strides: list[int], length: int) -> View:
+def _pixel_table(counts: Shape, strides: list[int], length: int) -> Array:
     """The offset of each pixel of a tile, the last axis varying fastest. Those that fill the last rows get 0."""
-    table = np.zeros(length, np.int64)
-    pixels = table[: math.prod(counts)].reshape(counts)
-    for axis, (count, stride) in enumerate(zip(counts, strides), 1 - len(counts)):
-        if count > 1:
-            pixels += np.arange(0, count * stride, stride).reshape(count, *[1] * -axis)
-    return View.of(table)
+    rows = [0]
+    for count, stride in zip(counts[:-1], strides):
+        rows = [row + step for row in rows for step in range(0, count * stride, stride)] if count > 1 else rows
+    table, columns = np.zeros(length, np.int64), np.arange(0, counts[-1] * strides[-1], strides[-1])
+    np.add.outer(rows, columns, out=np.ndarray((len(rows), len(columns)), np.int64, table))
+    return table
 
 
-def _run_table(axes: list[Axis], strides: Shape, packed: View, longest: int) -> View:
+def _run_table(axes: list[Axis], strides: Shape, packed: View, longest: int) -> Array:
     """The offset and the number of steps of each run."""
     _, _, *counts, steps, _, group = packed.shape
     offsets = [0]
@@ -210,4 +211,4 @@ def _run_table(axes: list[Axis], strides: Shape, packed: View, longest: int) -> 
         offsets = [offset + first + tap * step for offset in offsets for tap in range(taps)]
     cuts = range(0, steps, longest)
     runs = [(start + cut * group * strides[-1], min(steps - cut, longest)) for start in offsets for cut in cuts]
-    return View.of(np.array(runs, np.int64))
+    return np.array(runs, np.int64)

@@ -13,7 +13,7 @@ from tosakit.numerics.dtypes import Array, Shape
 PerTask = Any  # an int, or an array with an entry for each task
 
 INTEGERS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
-_pointer_at = ctypes.c_void_p.from_address
+_pointer_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 class Untraceable(Exception):
@@ -22,19 +22,16 @@ class Untraceable(Exception):
 
 def address_of(array: Array) -> int:
     """`array.ctypes.data`, five times sooner: NumPy's ABI puts the pointer right after the object's header."""
-    return _pointer_at(id(array) + object.__basicsize__).value or 0
+    return _pointer_at(id(array) + _HEADER_BYTES).value
 
 
 class Buffer:
     __slots__ = ("address", "bounds", "memory", "nbytes")
 
     def __init__(self, nbytes: int, memory: Array | None = None) -> None:
-        self.nbytes = nbytes
-        self.memory: Array | None = None
-        self.address = 0  # until it has memory
+        self.nbytes, self.memory = nbytes, memory
+        self.address = 0 if memory is None else address_of(memory)
         self.bounds: tuple[int, int] | None = None  # of the integers that are written to it, once every check holds
-        if memory is not None:
-            self.place(memory)
 
     def place(self, memory: Array) -> None:
         self.memory, self.address = memory, address_of(memory)
@@ -64,7 +61,8 @@ class View:
         offset: PerTask = 0,
         window: Shape = (),
     ) -> None:
-        self.buffer, self.dtype, self.shape, self.offset, self.window = buffer, dtype, shape, offset, window
+        self.buffer, self.dtype, self.shape = buffer, dtype, shape
+        self.offset, self.window = offset, window
         self.strides = dense_strides(shape, dtype.itemsize) if strides is None else tuple(strides)
 
     @classmethod
@@ -93,6 +91,8 @@ class View:
         raise AssertionError("only dense buffers are opened")
 
     def as_integers(self) -> "View":
+        if self.dtype.kind == "i":
+            return self
         return View(self.buffer, INTEGERS[self.dtype.itemsize], self.shape, self.strides, self.offset)
 
     @property

@@ -19,8 +19,10 @@ def fused_values(steps: Sequence[Operator], kept: Collection[Value]) -> dict[Val
     for op in steps:
         if not op.elementwise:
             blocked.update(op.operands)
-        for value, field in zip(op.operands if op.elementwise else (), op.operand_fields):
-            if field.constant or value.shape != op.outputs[0].shape:
+            continue
+        shape = op.outputs[0].shape
+        for value, field in zip(op.operands, op.operand_fields):
+            if field.constant or value.shape != shape:
                 blocked.add(value)
             else:
                 readers.setdefault(value, set()).add(op)
@@ -34,7 +36,7 @@ def fused_values(steps: Sequence[Operator], kept: Collection[Value]) -> dict[Val
         (value,) = op.outputs
         size = 1
         chain: list[Value] = []
-        for operand in dict.fromkeys(op.operands):
+        for operand in dict.fromkeys(filter(fused.__contains__, op.operands)):
             if operand in fused:
                 size += sizes[operand]
                 if chain and chains[operand]:  # only one head can stay: store the other's result where it is narrowest

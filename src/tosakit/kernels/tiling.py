@@ -96,12 +96,12 @@ class Tiling:
         most_pixels = max(min(max(_TILE_BYTES // pixel_bytes, 48), -(-pixels // wanted)), 1)
         if phase.packed and phase.packed.shape[0] > 1:  # each image has weights of its own
             most_pixels = min(most_pixels, pixels // outputs[0])
-        self.shape = self._tile_shape(outputs, most_pixels, threads)
-        self._cut([*outputs, channels], [*self.shape, self.width])
+        self._cut(outputs, self._parts(outputs, most_pixels, threads), channels)
         spans = [axis.span(count) for axis, count in zip(self.axes, self.shape)]
         self.staged = View(SCRATCH, windowed.storage, (*spans, self.depth))
 
-    def _tile_shape(self, outputs: list[int], most_pixels: int, threads: int) -> Shape:
+    def _parts(self, outputs: list[int], most_pixels: int, threads: int) -> list[int]:
+        """Into how many each of the first axes is cut."""
         for index, axis in enumerate(self.axes):
             inner = math.prod(outputs[index + 1 :])
             # Rows that windows share are staged again for each tile, so such tiles are allowed a few rows.
@@ -109,20 +109,27 @@ class Tiling:
             if inner <= most_pixels or (overlap > 0 and inner <= 8 * most_pixels):
                 rows = max(most_pixels // inner, min(2 * overlap // axis.stride, axis.outputs // threads), 1)
                 parts = -(-axis.outputs // rows)
-                parts += -parts % threads if parts > 1 else 0
-                return (*[1] * index, -(-axis.outputs // parts), *outputs[index + 1 :])
+                return [*outputs[:index], min(parts + -parts % threads, axis.outputs) if parts > 1 else 1]
         raise AssertionError
 
-    def _cut(self, sizes: list[int], parts: list[int]) -> None:
+    def _cut(self, outputs: list[int], parts: list[int], channels: int) -> None:
         """Find where each task starts, along the axes that are cut, and how far it goes along every axis."""
-        cut = {axis: -(-size // part) for axis, (size, part) in enumerate(zip(sizes, parts)) if part < size}
+        cut = {axis: count for axis, count in enumerate(parts) if count > 1}
+        if self.width < channels:
+            cut[len(outputs)] = -(-channels // self.width)
         self.count = math.prod(cut.values())
         self.starts: dict[int, Array] = {}
-        self.extents: list[PerTask] = list(sizes)
-        for axis, position in zip(cut, _positions(tuple(cut.values())) if cut else ()):
-            size, part = sizes[axis], parts[axis]
-            self.starts[axis] = start = position * part
-            self.extents[axis] = np.minimum(size - start, part) if size % part else part
+        self.extents: list[PerTask] = [*outputs, channels]
+        for (axis, count), position in zip(cut.items(), _positions(tuple(cut.values())) if cut else ()):
+            size = self.extents[axis]
+            part = self.width if axis == len(outputs) else size // count
+            if part * count == size:
+                self.starts[axis], self.extents[axis] = position * part, part
+            else:  # channels come in whole panels; pixels are shared evenly, so that threads finish together
+                edges = np.arange(count + 1)
+                edges = np.minimum(edges * part, size) if axis == len(outputs) else edges * size // count
+                self.starts[axis], self.extents[axis] = edges[position], (edges[1:] - edges[:-1])[position]
+        self.shape = (*[-(-size // count) for size, count in zip(outputs, parts)], *outputs[len(parts) :])
 
     def tasks(self, staging: Body, finishing: Body) -> Tasks:
         windowed, shape = self.windowed, self.destination.shape

@@ -6,7 +6,7 @@ Tables are read one by one, or, from a long vector, a field at a time with NumPy
 import struct
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any
@@ -20,47 +20,60 @@ from tosakit.numerics.dtypes import Array
 _MISALIGNED = "an offset is misaligned"
 _FEWEST_IN_BULK = 40  # tables
 _MOST_GATHERED = 1 << 22  # bytes of strings; each takes an index of 8
-
-# How a field is read. Plain numbers in one loop are several times faster than a function for each kind.
-_NUMBER, _NAMED, _STRING, _STRINGS, _BYTES, _NUMBERS, _TABLE, _TABLES, _UNION = range(9)
 _SMALLEST_VIEW = 128  # bytes; a memoryview takes more room than a copy of less
 
+# How a field is read. Plain numbers in one loop are several times faster than a function for each kind.
+_NUMBER, _STRING, _TABLE, _UNION, _BYTES, _NUMBERS, _STRINGS, _TABLES = range(8)
 
-# The tables of one vtable: all their inline words in one unpacking, and (name, offset, how, detail) for each. The
-# table's schema comes last; holding it keeps its id unique.
-_Layout = tuple[Callable[[bytes, int], tuple[Any, ...]], list[tuple[str, int, int, Any]], Table]
-_layouts: dict[tuple[int, bytes], _Layout] = {}
+# The tables of one vtable: all their inline words in one unpacking, and (name, word, offset, how, detail) for each.
+_Layout = tuple[Callable[[bytes, int], tuple[Any, ...]], list[tuple[str, int, int, int, Any]]]
+
+
+class _Layouts(dict[bytes, _Layout]):
+    """Those that one kind of table has been seen with, by the offsets in the vtable."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    def __missing__(self, vtable: bytes) -> _Layout:
+        offsets = struct.unpack_from(f"<{len(vtable) // 2}H", vtable)
+        present = [pair for pair in zip(offsets, slots(self.table)) if pair[0]]
+        code, end, words = "<", 0, {}
+        for offset, (name, kind) in sorted(present, key=itemgetter(0)):
+            if offset < end:
+                raise ValueError("two fields of a table overlap")
+            word = kind.code if isinstance(kind, Scalar) else "I"
+            code, end, words[name] = f"{code}{offset - end}x{word}", offset + struct.calcsize(word), len(words)
+        if len(self) > 256:
+            self.clear()
+        fields = [(name, words[name], offset, *_field(kind)) for offset, (name, kind) in present]
+        layout = self[vtable] = struct.Struct(code).unpack_from, fields
+        return layout
+
+
+_all_layouts: dict[int, _Layouts] = {}  # by the id of the schema's table, which they keep unique by holding it
+
+
+def _layouts(table: Table) -> _Layouts:
+    if id(table) not in _all_layouts:
+        _all_layouts[id(table)] = _Layouts(table)
+    return _all_layouts[id(table)]
 
 
 def _field(kind: Type) -> tuple[int, Any]:
     if isinstance(kind, Scalar):
-        return (_NAMED, kind.names) if kind.names else (_NUMBER, None)
+        return _NUMBER, dict(enumerate(kind.names))
     if isinstance(kind, Vector):
         if isinstance(kind.element, Scalar):
             return _NUMBERS, (kind.element.code, _item_size(kind))
-        return (_STRINGS, None) if kind.element is str else (_TABLES, kind.element)
+        return (_TABLES, _layouts(kind.element)) if isinstance(kind.element, dict) else (_STRINGS, None)
     if isinstance(kind, Union):
-        return _UNION, dict(zip(kind.names[1:], kind.tables[1:]))
-    return (_TABLE, kind) if isinstance(kind, dict) else (_STRING if kind is str else _BYTES, None)
+        return _UNION, dict(zip(kind.names[1:], map(_layouts, kind.tables[1:])))
+    return (_TABLE, _layouts(kind)) if isinstance(kind, dict) else (_STRING if kind is str else _BYTES, None)
 
 
-def _layout(table: Table, data: bytes, start: int) -> _Layout:
-    """That of the vtable at `start`."""
-    vtable = data[start + 4 : start + (254 if data[start + 1] else data[start])]  # no schema has more slots
-    if layout := _layouts.get((id(table), vtable)):
-        return layout
-    offsets = struct.unpack_from(f"<{len(vtable) // 2}H", vtable)
-    code, end, fields = "<", 0, []
-    for offset, (name, kind) in sorted((pair for pair in zip(offsets, slots(table)) if pair[0]), key=itemgetter(0)):
-        if offset < end:
-            raise ValueError("two fields of a table overlap")
-        word = kind.code if isinstance(kind, Scalar) else "I"
-        code, end = f"{code}{offset - end}x{word}", offset + struct.calcsize(word)
-        fields.append((name, offset, *_field(kind)))
-    if len(_layouts) > 4096:
-        _layouts.clear()
-    layout = _layouts[id(table), vtable] = struct.Struct(code).unpack_from, fields, table
-    return layout
+def _vtable(data: bytes, start: int) -> bytes:
+    return data[start + 4 : start + (254 if data[start + 1] else data[start])]  # no schema has more slots
 
 
 class _Reader:
@@ -87,58 +100,53 @@ class _Reader:
         text = self.strings[at] = sys.intern(self.data[at + 4 : end].decode("utf-8", "surrogateescape"))
         return text
 
-    def tables(self, places: Iterable[int], table: Table) -> list[Document]:
-        data, words, known = self.data, self.words, self.strings.get
-        documents = []
-        for at in places:
-            if at & 3:
+    def table(self, at: int, layouts: _Layouts) -> Document:
+        if at & 3:
+            raise ValueError(_MISALIGNED)
+        data, words, known = self.data, self.words, self.strings
+        unpack, fields = layouts[_vtable(data, (at - words[at >> 2]) & 0xFFFFFFFF)]
+        inline = unpack(data, at)
+        document: Document = {}
+        for name, index, offset, how, detail in fields:
+            word = inline[index]
+            if how == _NUMBER:
+                document[name] = detail.get(word, word) if detail else word
+                continue
+            target = at + offset + word
+            if how == _STRING:
+                document[name] = known.get(target) or self.string(target)
+                continue
+            if target & 3:
                 raise ValueError(_MISALIGNED)
-            unpack, fields, _ = _layout(table, data, (at - words[at >> 2]) & 0xFFFFFFFF)
-            document: Document = {}
-            unions: tuple[tuple[str, int, Any], ...] = ()
-            for (name, offset, how, detail), word in zip(fields, unpack(data, at)):
-                if how <= _NAMED:
-                    document[name] = detail[word] if how and 0 <= word < len(detail) else word
-                    continue
-                target = at + offset + word
-                if how == _STRING:
-                    document[name] = known(target) or self.string(target)
-                    continue
-                if target & 3:
-                    raise ValueError(_MISALIGNED)
-                if how == _UNION:
-                    unions += ((name, target, detail),)
-                    continue
+            if how < _BYTES:
                 if how == _TABLE:
-                    (document[name],) = self.tables((target,), detail)
-                    continue
-                count, start = words[target >> 2], target + 4
-                if not count and how != _BYTES:
-                    document[name] = []
-                    continue
-                size = count if how == _BYTES else count * detail[1] if how == _NUMBERS else 4 * count
-                if start + size > len(data):
-                    raise IndexError
-                if how == _BYTES:
-                    document[name] = (data if size < _SMALLEST_VIEW else self.view)[start : start + size]
-                    continue
-                self.spend(size)
-                if how == _NUMBERS:
-                    document[name] = self.view[start : start + size].cast(detail[0]).tolist()
-                elif how == _TABLES and count >= _FEWEST_IN_BULK:
-                    document[name] = _Bulk(self).values(np.arange(start, start + size, 4), detail)
-                elif how == _TABLES:
-                    document[name] = self.tables([at + words[at >> 2] for at in range(start, start + size, 4)], detail)
-                else:
-                    items = document[name] = []
-                    for place in range(start, start + size, 4):
-                        place += words[place >> 2]
-                        items.append(known(place) or self.string(place))
-            for name, target, members in unions:  # their types may lie after them
-                if (member := members.get(document.get(name + "_type"))) is not None:
-                    document[name] = self.tables((target,), member)[0] if member else {}
-            documents.append(document)
-        return documents
+                    document[name] = self.table(target, detail)
+                elif (member := detail.get(document.get(name + "_type"))) is not None:
+                    document[name] = self.table(target, member) if member.table else {}
+                continue
+            start, count = target + 4, words[target >> 2]
+            end = start + (4 * count if how > _NUMBERS else count if how == _BYTES else count * detail[1])
+            if end > len(data):
+                raise IndexError
+            if how == _BYTES:
+                document[name] = (data if count < _SMALLEST_VIEW else self.view)[start:end]
+                continue
+            items = document[name] = []
+            if not count:
+                continue
+            self.spend(end - start)
+            if how == _NUMBERS:
+                document[name] = self.view[start:end].cast(detail[0]).tolist()
+            elif how == _TABLES and count >= _FEWEST_IN_BULK:
+                document[name] = _Bulk(self).values(np.arange(start, end, 4), detail.table)
+            else:
+                while start < end:
+                    target = start + words[start >> 2]
+                    items.append(
+                        self.table(target, detail) if how == _TABLES else known.get(target) or self.string(target)
+                    )
+                    start += 4
+        return document
 
 
 class _Bulk:
@@ -152,15 +160,16 @@ class _Bulk:
         return at_every_byte[places]
 
     def tables(self, places: Array, table: Table) -> list[Document]:
+        layouts = _layouts(table)
         if len(places) < _FEWEST_IN_BULK:
-            return self.reader.tables(places.tolist(), table)
+            return [self.reader.table(place, layouts) for place in places.tolist()]
         documents: list[Document] = [{} for _ in range(len(places))]
         vtables = (places - self.numbers("I", places)) & 0xFFFFFFFF
         distinct = sorted(set(vtables.tolist()))
-        layouts = [dict(field[:2] for field in _layout(table, self.data, start)[1]) for start in distinct]
+        found = [{field[0]: field[2] for field in layouts[_vtable(self.data, start)][1]} for start in distinct]
         kinds = np.searchsorted(distinct, vtables)
         for name, kind in slots(table):
-            if not any(offset_by_layout := [layout.get(name, 0) for layout in layouts]):
+            if not any(offset_by_layout := [layout.get(name, 0) for layout in found]):
                 continue
             offsets = np.array(offset_by_layout)[kinds]
             (present,) = offsets.nonzero()
@@ -239,7 +248,7 @@ def read(data: bytes, root: Table) -> Document:
     """Large byte vectors come back as views of `data`; absent fields are left out."""
     try:
         reader = _Reader(data)
-        return reader.tables([reader.words[0]], root)[0]
+        return reader.table(reader.words[0], _layouts(root))
     except (struct.error, IndexError):
         raise FormatError(f"it refers to data past its end at byte {len(data)}; it is cut off or damaged") from None
     except ValueError as error:

@@ -6,6 +6,7 @@ The networks that it builds get new weights and a new image size in each run.
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import subprocess
@@ -34,6 +35,7 @@ from tosakit.summary import summarize
 
 HEAVY = 0.1  # seconds that Arm must take for a model to count in the means
 HEAVY_PROCESS = 1.0
+_ENDINGS = itertools.count()
 
 
 class Model(NamedTuple):
@@ -61,13 +63,18 @@ def models(folder: Path | None, chosen: Callable[[str], bool]) -> Iterator[Model
             )
 
 
-def median_seconds(work: Callable[[], object], budget: float = 0.5) -> float:
+def median_seconds(work: Callable[..., object], budget: float = 0.5, arguments: Callable[[], tuple] = tuple) -> float:
     times: list[float] = []
     while len(times) < 3 or (sum(times) < budget and len(times) < 200):
-        start = time.perf_counter()
-        work()
+        given, start = arguments(), time.perf_counter()
+        work(*given)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def unseen_seconds(binary: bytes, inputs: list[np.ndarray], budget: float = 0.5) -> float:
+    """`tosakit.run` remembers bytes, and would skip all but the run. A new ending makes them new."""
+    return median_seconds(tosakit.run, budget, lambda: (binary + next(_ENDINGS).to_bytes(8), inputs))
 
 
 def agreement(model: tosakit.Interpreter, inputs: list[np.ndarray], theirs: list[np.ndarray]) -> str:
@@ -133,8 +140,7 @@ def main() -> None:
         interpreter = tosakit.Interpreter(model.binary)
         bits = agreement(interpreter, model.inputs, runs[0][0])
         ours = median_seconds(partial(interpreter.run, model.inputs))
-        # `tosakit.run` would remember these bytes, and skip all but the run.
-        whole = median_seconds(lambda: tosakit.Interpreter(model.binary).run(model.inputs))  # noqa: B023
+        whole = unseen_seconds(model.binary, model.inputs)
         kind = "float" if interpreter.inputs[-1].dtype.is_float else "integer"
         found = {f"`Interpreter.run`, {kind}": theirs / ours, f"from bytes, {kind}": theirs / whole}
         found["process"] = process_ratio(model, environment) if theirs >= HEAVY_PROCESS else 0

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import tosakit
-from benchmarks.models import median_seconds
+from benchmarks.models import median_seconds, unseen_seconds
 from tools.arm_model import ArmModel, arm_environment
 from tosakit.numerics import floats
 from tosakit.numerics.dtypes import BOOL, I32
@@ -109,9 +109,9 @@ def main() -> None:
             theirs = min([theirs] + [arm.run(binary, inputs)[2] for _ in range(10 if tiny else 2 * (theirs < 0.1))])
             time.sleep(0.02)  # Arm's threads spin for a while after a run
             run = partial(tosakit.run, binary) if tiny else tosakit.Interpreter(binary).run
-            run = partial(lambda binary, x: tosakit.Interpreter(binary).run(x), binary) if arguments.unseen else run
             run(inputs)  # the first may import something
-            ours = median_seconds(partial(run, inputs), 0.005 if tiny else 0.1)
+            budget = 0.005 if tiny else 0.1
+            ours = unseen_seconds(binary, inputs, budget) if arguments.unseen else median_seconds(partial(run, inputs), budget)
             ratios[label] = theirs / ours
             shape = list(graph.main.values[0].shape)
             print(

@@ -6,6 +6,7 @@ import pytest
 import tosakit
 from tosakit import InputError
 from tosakit.ops import OPERATORS
+from tosakit.runtime import recent
 
 engines = pytest.mark.parametrize("engine", ["numpy", "compiled"])
 
@@ -102,5 +103,13 @@ def test_run_remembers_bytes_but_never_their_variables():
     assert [tosakit.run(binary, [[1, 2]])["y"].tolist() for _ in range(2)] == [[1, 12]] * 2
     b = tosakit.Builder()
     binary = tosakit.serialize(b.build(b.abs(b.input("x", [1], "int32"))))
-    first, second = (tosakit.run(binary, [[x]])["abs"] for x in (-1, -2))
-    assert (first, second) == (1, 2)
+    results = [tosakit.run(binary, [[x]])["abs"] for x in (-1, -2, -3)]
+    assert results == [1, 2, 3]
+    assert recent.interpreter_for(binary, "8k", False) is recent.interpreter_for(binary, "8k", False)
+
+
+def test_run_tells_apart_graphs_that_differ_in_one_weight():
+    for place in [*range(5000, 5008)] * 2:
+        b, weights = tosakit.Builder(), np.arange(10_000) == place
+        binary = tosakit.serialize(b.build(b.add(b.input("x", [1], "int32"), weights.astype(np.int32))))
+        assert tosakit.run(binary, [[0]])["add"].argmax() == place

@@ -1,7 +1,6 @@
 """The rules on single tensors and nodes."""
 
 import contextlib
-import math
 from collections.abc import Hashable
 from functools import lru_cache
 from operator import attrgetter
@@ -36,7 +35,10 @@ def is_ordinary(value: Value) -> bool:
     shape = value.shape
     if value.dtype.element or len(shape) > LEVEL_8K.max_rank or (value.dtype is SHAPE and len(shape) != 1):
         return False
-    return not shape or (min(shape) > 0 and math.prod(shape) < _ORDINARY_SIZE)
+    size = 1
+    for extent in shape:
+        size *= extent if extent > 0 else _ORDINARY_SIZE
+    return size < _ORDINARY_SIZE
 
 
 def check_tensor(check: Check, value: Value, dynamic: bool = False) -> None:

@@ -18,6 +18,7 @@ from tosakit.formats.flatbuffer import Document, Scalar, Table, Type, Union, Vec
 from tosakit.numerics.dtypes import Array
 
 _MISALIGNED = "an offset is misaligned"
+_UNFOLDS = "its parts refer to one another far more often than its size allows"
 _FEWEST_IN_BULK = 40  # tables
 _MOST_GATHERED = 1 << 22  # bytes of strings; each takes an index of 8
 _SMALLEST_VIEW = 128  # bytes; a memoryview takes more room than a copy of less
@@ -90,7 +91,7 @@ class _Reader:
     def spend(self, size: int) -> None:
         self.budget -= size
         if self.budget < 0:
-            raise ValueError("its parts refer to one another far more often than its size allows")
+            raise ValueError(_UNFOLDS)
 
     def string(self, at: int) -> str:
         end = at + 4 + self.words[at >> 2]
@@ -101,8 +102,8 @@ class _Reader:
         return text
 
     def table(self, at: int, layouts: _Layouts) -> Document:
-        if at & 3:
-            raise ValueError(_MISALIGNED)
+        if at & 3 or self.budget < 0:
+            raise ValueError(_MISALIGNED if at & 3 else _UNFOLDS)
         data, words, known = self.data, self.words, self.strings
         unpack, fields = layouts[_vtable(data, (at - words[at >> 2]) & 0xFFFFFFFF)]
         inline = unpack(data, at)
@@ -134,7 +135,7 @@ class _Reader:
             items = document[name] = []
             if not count:
                 continue
-            self.spend(end - start)
+            self.budget -= end - start
             if how == _NUMBERS:
                 document[name] = self.view[start:end].cast(detail[0]).tolist()
             elif how == _TABLES and count >= _FEWEST_IN_BULK:

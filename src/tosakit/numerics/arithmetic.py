@@ -81,7 +81,7 @@ class Arithmetic:
     def fit(self, values: Values, dtype: DType, rule: str, what: str, *operands: Values, hint: str = "") -> Values:
         """REQUIRE that an integer result fits `dtype`. `what` is formatted with `operands`."""
         holds = (values >= dtype.min) & (values <= dtype.max)
-        self.require(holds, rule, f"{what} is {{}}, which overflows {dtype}", *operands, values, hint=hint)
+        self.require(holds, rule, f"{what} is {{}}, which overflows {dtype.name}", *operands, values, hint=hint)
         return self.assume(values, dtype.min, dtype.max)
 
     def within_bits(self, values: Values, bits: Values) -> Values:

@@ -28,7 +28,7 @@ from tosakit.target import level_named
 Engine = Literal["auto", "numpy", "compiled"]
 
 _MOST_SHAPES = 32  # of a dynamic model, whose plans are kept
-
+_TINY = 1024  # bytes of tensors, for which even weighing the engines takes a noticeable part of a run
 
 _forks = 0
 
@@ -71,12 +71,12 @@ class Interpreter:
             self.graph = load(graph)
             self.program = analyse(self.graph, level_named(level))
         raise_for(self.program.findings)
+        main = self.program.main
+        self.inputs, self.outputs = main.inputs, main.outputs
         if self.program.open:
             with_family(self.graph)
-            if not any(-1 in value.shape for value in self.program.main.inputs):
+            if not any(-1 in value.shape for value in self.inputs):
                 require_static(self.program)
-        self.inputs = self.program.main.inputs
-        self.outputs = self.program.main.outputs
         self.level, self.precise, self.engine, self.target = level, precise, engine, target
         self._members: dict[tuple[Shape, ...], Interpreter] = {}
         self.threads = threads or 0  # for all the cores
@@ -235,7 +235,9 @@ class Interpreter:
     def _runner(self, region: str, wanted: list[Value], engine: str) -> Runner:
         self._runs[region] += 1
         routine = self.program.routines[region]
-        if engine == "auto":
+        if engine == "auto" and self._runs[region] == 1 and self.most_bytes < _TINY:
+            engine = "numpy"
+        elif engine == "auto":
             if region not in self._costs:
                 self._costs[region] = numpy_cost(routine.steps, self.precise)
             engine = "compiled" if pays(routine.steps, self._costs[region], self._runs[region]) else "numpy"

@@ -54,8 +54,7 @@ class Stepwise:
         self.wanted = wanted
         self.constant = constant
         self.steps = routine.steps
-        uses = [op.operands + op.outputs for op in self.steps]
-        self.released = last_uses(uses, wanted) if len(uses) > 1 else [[]]
+        self.released = last_uses([op.operands + op.outputs for op in self.steps], wanted) if self.steps[1:] else [[]]
 
     def run(self, arith: Arithmetic, inputs: Sequence[Array]) -> list[Array]:
         held = dict(zip(self.inputs, inputs))

@@ -26,8 +26,9 @@ _SMALLEST_VIEW = 128  # bytes; a memoryview takes more room than a copy of less
 # How a field is read. Plain numbers in one loop are several times faster than a function for each kind.
 _NUMBER, _STRING, _TABLE, _UNION, _BYTES, _NUMBERS, _STRINGS, _TABLES = range(8)
 
-# The tables of one vtable: all their inline words in one unpacking, and (name, word, offset, how, detail) for each.
-_Layout = tuple[Callable[[bytes, int], tuple[Any, ...]], list[tuple[str, int, int, int, Any]]]
+# The tables of one vtable: all their inline words in one unpacking, and for each field its name, the index and offset
+# of its word, the size of its items, how it is read, and what that needs.
+_Layout = tuple[Callable[[bytes, int], tuple[Any, ...]], list[tuple[str, int, int, int, int, Any]]]
 
 
 class _Layouts(dict[bytes, _Layout]):
@@ -47,7 +48,7 @@ class _Layouts(dict[bytes, _Layout]):
             code, end, words[name] = f"{code}{offset - end}x{word}", offset + struct.calcsize(word), len(words)
         if len(self) > 256:
             self.clear()
-        fields = [(name, words[name], offset, *_field(kind)) for offset, (name, kind) in present]
+        fields = [(name, words[name], offset, _item_size(kind), *_field(kind)) for offset, (name, kind) in present]
         layout = self[vtable] = struct.Struct(code).unpack_from, fields
         return layout
 
@@ -66,7 +67,7 @@ def _field(kind: Type) -> tuple[int, Any]:
         return _NUMBER, dict(enumerate(kind.names))
     if isinstance(kind, Vector):
         if isinstance(kind.element, Scalar):
-            return _NUMBERS, (kind.element.code, _item_size(kind))
+            return _NUMBERS, kind.element.code
         return (_TABLES, _layouts(kind.element)) if isinstance(kind.element, dict) else (_STRINGS, None)
     if isinstance(kind, Union):
         return _UNION, dict(zip(kind.names[1:], map(_layouts, kind.tables[1:])))
@@ -108,45 +109,39 @@ class _Reader:
         unpack, fields = layouts[_vtable(data, (at - words[at >> 2]) & 0xFFFFFFFF)]
         inline = unpack(data, at)
         document: Document = {}
-        for name, index, offset, how, detail in fields:
-            word = inline[index]
+        for name, index, offset, size, how, detail in fields:
             if how == _NUMBER:
-                document[name] = detail.get(word, word) if detail else word
-                continue
-            target = at + offset + word
-            if how == _STRING:
-                document[name] = known.get(target) or self.string(target)
-                continue
-            if target & 3:
+                document[name] = detail.get(inline[index], inline[index]) if detail else inline[index]
+            elif (target := at + offset + inline[index]) & 3:
                 raise ValueError(_MISALIGNED)
-            if how < _BYTES:
-                if how == _TABLE:
-                    document[name] = self.table(target, detail)
-                elif (member := detail.get(document.get(name + "_type"))) is not None:
+            elif how == _STRING:
+                document[name] = known.get(target) or self.string(target)
+            elif how == _TABLE:
+                document[name] = self.table(target, detail)
+            elif how == _UNION:
+                if (member := detail.get(document.get(name + "_type"))) is not None:
                     document[name] = self.table(target, member) if member.table else {}
-                continue
-            start, count = target + 4, words[target >> 2]
-            end = start + (4 * count if how > _NUMBERS else count if how == _BYTES else count * detail[1])
-            if end > len(data):
+            elif not (count := words[target >> 2]):
+                document[name] = b"" if how == _BYTES else []
+            elif (end := target + 4 + count * size) > len(data):
                 raise IndexError
-            if how == _BYTES:
-                document[name] = (data if count < _SMALLEST_VIEW else self.view)[start:end]
-                continue
-            items = document[name] = []
-            if not count:
-                continue
-            self.budget -= end - start
-            if how == _NUMBERS:
-                document[name] = self.view[start:end].cast(detail[0]).tolist()
-            elif how == _TABLES and count >= _FEWEST_IN_BULK:
-                document[name] = _Bulk(self).values(np.arange(start, end, 4), detail.table)
+            elif how == _BYTES:
+                document[name] = (data if count < _SMALLEST_VIEW else self.view)[target + 4 : end]
             else:
-                while start < end:
-                    target = start + words[start >> 2]
-                    items.append(
-                        self.table(target, detail) if how == _TABLES else known.get(target) or self.string(target)
-                    )
-                    start += 4
+                self.budget -= end - target
+                if how == _NUMBERS:
+                    document[name] = self.view[target + 4 : end].cast(detail).tolist()
+                elif how == _STRINGS:
+                    texts = document[name] = []
+                    while (target := target + 4) < end:
+                        place = target + words[target >> 2]
+                        texts.append(known.get(place) or self.string(place))
+                elif count < _FEWEST_IN_BULK:
+                    tables = document[name] = []
+                    while (target := target + 4) < end:
+                        tables.append(self.table(target + words[target >> 2], detail))
+                else:
+                    document[name] = _Bulk(self).values(np.arange(target + 4, end, 4), detail.table)
         return document
 
 

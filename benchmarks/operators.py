@@ -111,7 +111,11 @@ def main() -> None:
             run = partial(tosakit.run, binary) if tiny else tosakit.Interpreter(binary).run
             run(inputs)  # the first may import something
             budget = 0.005 if tiny else 0.1
-            ours = unseen_seconds(binary, inputs, budget) if arguments.unseen else median_seconds(partial(run, inputs), budget)
+            ours = (
+                unseen_seconds(binary, inputs, budget)
+                if arguments.unseen
+                else median_seconds(partial(run, inputs), budget)
+            )
             ratios[label] = theirs / ours
             shape = list(graph.main.values[0].shape)
             print(

@@ -40,7 +40,8 @@ class _Layouts(dict[bytes, _Layout]):
     def __missing__(self, vtable: bytes) -> _Layout:
         offsets = struct.unpack_from(f"<{len(vtable) // 2}H", vtable)
         present = [pair for pair in zip(offsets, slots(self.table)) if pair[0]]
-        code, end, words = "<", 0, {}
+        words: dict[str, int] = {}
+        code, end = "<", 0
         for offset, (name, kind) in sorted(present, key=itemgetter(0)):
             if offset < end:
                 raise ValueError("two fields of a table overlap")

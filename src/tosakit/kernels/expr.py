@@ -298,11 +298,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _method(name: str) -> Callable[[Expr, Any], Any]:
-    function, neutral = _FUNCTIONS[name], {"add": 0, "subtract": 0, "bitwise_and": True}.get(name)
+    function, adds = _FUNCTIONS[name], name in ("add", "subtract")
 
     def method(a: Expr, b: Any) -> Any:
         if type(b) is not Expr:
-            if b is np.True_ if neutral is True else type(b) is np.int64 and int(b) == neutral and a.kind == INT:
+            if (adds and type(b) is np.int64 and not b and a.kind == INT) or (b is np.True_ and name == "bitwise_and"):
                 return a
             b = constant(b, a.kind)
         return function(a, b) if a.kind == b.kind else function(*unify(a, b))

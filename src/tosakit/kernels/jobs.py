@@ -1,6 +1,5 @@
 """Turning traced work into the records that the driver runs. Layers of one geometry share a pattern for theirs."""
 
-import struct
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
@@ -37,19 +36,19 @@ class _Pattern:
             words += call.words
             self.tables += call.tables
         words[self.starts[name] - 1] = 0  # ends the task
-        self.records = np.zeros((tasks.number, len(words)), np.int64)  # of the words that differ between tasks
-        for column in [column for column, word in enumerate(words) if type(word) is not int]:
-            self.records[:, column], words[column] = words[column], 0
-        self.words, self.cost, self.scratch = words, tasks.cost, tasks.scratch
+        varying = {column: word for column, word in enumerate(words) if type(word) is not int}
+        self.records = np.zeros((tasks.number, len(words)), np.int64)
+        for column, word in varying.items():
+            self.records[:, column], words[column] = word, 0
+        self.records += words
+        self.cost, self.scratch = tasks.cost, tasks.scratch
 
     def job(self, arguments: Mapping[str, list[int]], views: list[View]) -> Job:
         """`arguments` are added to the first words of the calls that they name."""
-        words = self.words.copy()
+        row = np.zeros(self.records.shape[1], np.int64)
         for name, start in self.starts.items():
-            for column, word in enumerate(arguments[name], start):
-                words[column] += word
-        records = self.records + np.frombuffer(struct.pack(f"{len(words)}q", *words), np.int64)
-        return Job(records, self.cost, self.scratch, [view.buffer for view in views] + self.tables)
+            row[start : start + len(arguments[name])] = arguments[name]
+        return Job(self.records + row, self.cost, self.scratch, [view.buffer for view in views] + self.tables)
 
 
 class Jobs:

@@ -49,7 +49,7 @@ def _upper_half(x: Expr, multiplier: Expr, rest: Expr, twice: Expr, cut: int, si
     return step("shr", step("add", step("shr", upper, rest), literal(1)), literal(1))
 
 
-def _small_product(x: Expr, multiplier: int, shift: int, double_round: bool) -> Expr | None:
+def _small_product(x: Any, multiplier: int, shift: int, double_round: bool) -> Expr | None:
     """Powers of two that the multiplier shares with 2^shift cancel, which often leaves 32-bit work or none."""
     common = min((multiplier & -multiplier).bit_length() - 1, shift) if multiplier else 0
     half, extra = 1 << shift - 1 >> common, double_round << 30 >> common

@@ -29,9 +29,12 @@ class Buffer:
     __slots__ = ("address", "bounds", "memory", "nbytes")
 
     def __init__(self, nbytes: int, memory: Array | None = None) -> None:
-        self.nbytes, self.memory = nbytes, memory
-        self.address = 0 if memory is None else address_of(memory)
+        self.nbytes = nbytes
+        self.memory: Array | None = None
+        self.address = 0  # until it has memory
         self.bounds: tuple[int, int] | None = None  # of the integers that are written to it, once every check holds
+        if memory is not None:
+            self.place(memory)
 
     def place(self, memory: Array) -> None:
         self.memory, self.address = memory, address_of(memory)

@@ -36,7 +36,7 @@ def fused_values(steps: Sequence[Operator], kept: Collection[Value]) -> dict[Val
         (value,) = op.outputs
         size = 1
         chain: list[Value] = []
-        for operand in dict.fromkeys(filter(fused.__contains__, op.operands)):
+        for operand in dict.fromkeys(op.operands):
             if operand in fused:
                 size += sizes[operand]
                 if chain and chains[operand]:  # only one head can stay: store the other's result where it is narrowest

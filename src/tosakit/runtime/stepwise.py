@@ -54,7 +54,8 @@ class Stepwise:
         self.wanted = wanted
         self.constant = constant
         self.steps = routine.steps
-        self.released = last_uses([op.operands + op.outputs for op in self.steps], wanted) if self.steps[1:] else [[]]
+        uses = [op.operands + op.outputs for op in self.steps]
+        self.released = last_uses(uses, wanted) if len(uses) > 1 else [[]]
 
     def run(self, arith: Arithmetic, inputs: Sequence[Array]) -> list[Array]:
         held = dict(zip(self.inputs, inputs))

@@ -218,7 +218,7 @@ def wide_target():
     return target
 
 
-@pytest.mark.parametrize("op", ["CONV2D", "CONV3D", "TRANSPOSE_CONV2D", "MATMUL"])
+@pytest.mark.parametrize("op", ["CONV2D", "CONV3D", "TRANSPOSE_CONV2D", "MATMUL", "narrow chains"])
 def test_the_byte_dot_product_on_any_cpu(op, wide_target, monkeypatch):
     """The path of VNNI, with its one instruction spelt out."""
     spelt_out, call = [], Function.call
@@ -233,9 +233,10 @@ def test_the_byte_dot_product_on_any_cpu(op, wide_target, monkeypatch):
 
     monkeypatch.setattr(Function, "call", emulated)
     monkeypatch.setattr(plan, "target_named", lambda name: wide_target)
-    row = next(row for name, row in ROWS if name == op and row.types[0] is I8)
-    for seed in range(2 * SEEDS):
-        compare(*random_case(op, row, seeded("bytes", op, seed), scale=(1, 12, 400)[seed % 3], risk=0), [{}])
+    row = next((row for name, row in ROWS if name == op and row.types[0] is I8), None)
+    for seed in range((2 if row else 8) * SEEDS):
+        rng, scale = seeded("bytes", op, seed), (1, 12, 400)[seed % 3]
+        compare(*(random_case(op, row, rng, scale=scale, risk=0) if row else random_chain(rng, narrow=True)), [{}])
     assert spelt_out
 
 

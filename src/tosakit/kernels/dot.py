@@ -123,7 +123,8 @@ class _DotFunction(Function):
             if tile.has_offset:  # take off what the offset will add; sums may wrap, as the final one fits
                 starts = self._differences(starts, self._sum_runs([""], panel_weights, starts, []))
             whole = self.emit(f"sub i64 {pixels}, {self.emit(f'urem i64 {pixels}, {tile.pixels}')}")
-            for start, stop, rows in [("0", whole, tile.pixels), (whole, pixels, LAST_PIXELS)][: tile.pixels]:
+            rest = [(whole, pixels, LAST_PIXELS)] if tile.pixels > 1 else []
+            for start, stop, rows in [("0", whole, tile.pixels), *rest]:
                 with self.only_if(f"icmp slt i64 {start}, {stop}"), self.loop(stop, rows, start=start) as first:
                     entries = self.advance(pixel_table, first.index, 8)
                     row = self.advance(panel_sums, first.index, sum_stride)

@@ -273,3 +273,25 @@ def test_windows_that_lie_wholly_in_the_padding(dtype):
     outputs.append(b.conv2d(x, np.ones((3, 1, 1, 2)), 1, pad=(1, 1, 0, 0), stride=(2, 1)))
     outputs.append(b.conv2d(x, np.ones((3, 1, 1, 2)), 1, pad=(2, 0, 0, 0), stride=(2, 1)))
     compare(b.build(*outputs), [random_tensor(x, rng)], SETTINGS[:1])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "fp32"])
+@pytest.mark.parametrize("shape", [(8, 8, 8), (7, 9, 17), (2, 33, 15), (90, 41, 37)], ids=str)
+def test_transposing_in_squares(dtype, shape, segments):
+    b = tosakit.Builder()
+    x, orders = b.input("x", shape, dtype), list(itertools.permutations(range(3)))
+    graph = b.build(*(b.transpose(b.reverse(x, 0), order) for order in orders))
+    given = random_tensor(x, seeded("squares"))
+    for options in SETTINGS:
+        results = tosakit.Interpreter(graph, engine="compiled", **options).run([given])
+        assert all(
+            np.array_equal(found, given[::-1].transpose(order)) for found, order in zip(results.values(), orders)
+        )
+    assert segments
+
+
+@pytest.mark.parametrize("op", ["CONV2D", "TRANSPOSE_CONV2D", "MATMUL"])
+def test_weights_that_a_kernel_packs(op, monkeypatch):
+    monkeypatch.setattr(plan, "_WORTH_A_KERNEL", 0)
+    for seed, row in enumerate([row for name, row in ROWS if name == op and row.since == (1, 0)] * SEEDS):
+        compare(*random_case(op, row, seeded("packed", op, seed), scale=400, risk=0), [SETTINGS[seed % len(SETTINGS)]])

@@ -36,6 +36,7 @@ def guard_everything(at_end, short_by=0):
 
     views.Buffer.place = place
     plan.aligned = lambda nbytes: guarded(nbytes, at_end)
+    plan._WORTH_A_KERNEL = 0
 
 
 def run_cases(at_end, seeds):

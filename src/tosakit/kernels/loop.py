@@ -21,6 +21,7 @@ from tosakit.kernels.views import SCRATCH, Buffer, OffsetTable, PerTask, View
 from tosakit.numerics.dtypes import Shape
 
 _MOST_UNROLLED = 9
+_SQUARE = 8  # elements along each side of what is transposed in registers
 _DETAILED = frozenset(["lookup", "literal", "wrap", "macro", "shr", "fold"])
 
 
@@ -128,6 +129,18 @@ class Nest:
             self.extents.append(self.extents.pop(longest))
             self.strides.append(self.strides.pop(longest))
 
+    def transposes(self) -> bool:
+        """Whether its one load is dense along an outer axis, and the result along the row. That axis is put next to it."""
+        size = self.views[0].dtype.itemsize
+        if self.tabled or self.strides[-1][0] != size or self.strides[-1][1] in (0, size):
+            return False
+        for axis, (_, stride) in enumerate(self.strides):
+            if stride == size and min(_smallest(self.extents[axis]), _smallest(self.extents[-1])) >= _SQUARE:
+                self.extents.insert(-1, self.extents.pop(axis))
+                self.strides.insert(-1, self.strides.pop(axis))
+                return True
+        return False
+
     def split(self, tasks: int) -> int:
         """Share the outermost dimension that is long enough among at most `tasks` tasks, and say how many."""
         if tasks == 1:
@@ -160,6 +173,8 @@ def _best_width(row: int, most: int, native: int) -> int:
 
 
 def loop_call(target: Target, body: Body, nest: Nest) -> Call:
+    copies = body.result.op == "load" and not body.checks and body.views[0].dtype == nest.views[0].dtype
+    squares = copies and nest.transposes()
     words = [view.offset for view in nest.views] + [0] * (len(body.lookups) + len(body.scalars))
     tables = []
     words += nest.extents
@@ -185,12 +200,12 @@ def loop_call(target: Target, body: Body, nest: Nest) -> Call:
     else:
         moves = body.result.op in ("load", "scalar") and not body.lookups
         most = 2 * target.vector_bits // (8 * nest.views[0].dtype.itemsize if moves else 32)
-    lanes = _best_width(_smallest(nest.extents[-1]), most, target.lanes)
+    lanes = _SQUARE if squares else _best_width(_smallest(nest.extents[-1]), most, target.lanes)
 
     accesses = [(view.dtype.char, view.buffer is SCRATCH, len(view.window)) for view in nest.views]
     tabled = [type(stride) is OffsetTable for strides in nest.strides for stride in strides] if nest.tabled else []
-    key = body.key, lanes, len(nest.extents), *rows, *accesses, *tabled
-    function: PerTask = target.function(key, lambda: _LoopFunction(target, body, nest, rows, lanes).text())
+    key = body.key, lanes, squares, len(nest.extents), *rows, *accesses, *tabled
+    function: PerTask = target.function(key, lambda: _LoopFunction(target, body, nest, rows, lanes, squares).text())
     for extent in nest.extents:
         if (extent if type(extent) is int else extent.item(extent.argmin())) < 1:
             function = np.where(extent > 0, function, 0)
@@ -224,7 +239,7 @@ class _Cursor:
 
 
 class _LoopFunction(Function):
-    def __init__(self, target: Target, body: Body, nest: Nest, rows: Sequence[str], lanes: int) -> None:
+    def __init__(self, target: Target, body: Body, nest: Nest, rows: Sequence[str], lanes: int, squares: bool) -> None:
         super().__init__(lanes)
         self.target = target
         result, *operands = cursors = [_Cursor(self, view, row) for view, row in zip(nest.views, rows)]
@@ -241,18 +256,38 @@ class _LoopFunction(Function):
         self.tables = {lookup: (table, self.word()) for lookup, table in zip(body.lookups, tables)}
         self.fold_extents = {id(fold): [self.word() for _ in fold.extents] for fold in body.folds}
         self.fold_results: dict[int, list[str]] = {}
-        last_start = self.emit(f"sub i64 {extents[-1]}, {lanes}")
 
-        with ExitStack() as outer_loops:
+        with ExitStack() as loops:
+
+            def stepping_back(extent: str) -> str:
+                last = self.emit(f"sub i64 {extent}, {lanes}")
+                index = loops.enter_context(self.loop(extent, lanes)).index
+                return self.call("llvm.smin.i64", "i64", ("i64", index), ("i64", last))
+
             for axis, extent in enumerate(extents[:-1]):
-                index = outer_loops.enter_context(self.loop(extent)).index
+                in_squares = squares and axis == len(extents) - 2
+                index = stepping_back(extent) if in_squares else loops.enter_context(self.loop(extent)).index
                 for cursor in cursors:
                     cursor.pointer = cursor.at(axis, index)
-            with self.loop(extents[-1], lanes) as row:
-                self.start = self.call("llvm.smin.i64", "i64", ("i64", row.index), ("i64", last_start))
+            self.start = stepping_back(extents[-1])
+            if squares:
+                self._transpose(result, operands[0])
+            else:
                 value = self.value(body.result, result.type)
                 self.require(body.checks)
                 self._store(result, value)
+
+    def _transpose(self, result: _Cursor, source: _Cursor) -> None:
+        """Interleaving the first half of the vectors with the second, once for each bit of an index, turns a square."""
+        type, lanes = result.type, self.lanes
+        vectors = [self.read(self.vector(type), pointer) for pointer in source.lanes(self.start)]
+        halves = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, lanes // 2)]
+        for _ in range(lanes.bit_length() - 1):
+            pairs = zip(vectors, vectors[lanes // 2 :])
+            vectors = [self.picked(type, lanes, half, *pair) for pair in pairs for half in halves]
+        for vector in vectors:
+            self._store(result, vector)
+            result.pointer = self.advance(result.pointer, result.strides[-2])
 
     def _store(self, cursor: _Cursor, value: str) -> None:
         type = cursor.type

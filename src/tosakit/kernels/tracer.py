@@ -84,6 +84,7 @@ class Tracer(Arithmetic):
         self.checks: list[Expr] = []
         self.windowed: Windowed | None = None
         self.preparations: list[list[Assignment]] = []  # steps to run first, in order
+        self.constant_copies: list[tuple[View, View]] = []  # to and from; made once, while planning
 
     def read(self, stored: Values, dtype: DType) -> Values:
         if type(stored) is not View:
@@ -284,7 +285,7 @@ class Tracer(Arithmetic):
         return Expr("convert", (slot,), INT, -bound, bound) if weights.dtype is I16 else slot
 
     def _pack(self, tile: Tile, stored: Values, taps: Slices, undilated: bool, zero_point: int) -> View:
-        """Pack constant weights now, and others in every run. Unused places hold the zero point, so they add 0."""
+        """Constant weights are packed once, and others in every run. Unused places hold the zero point, so they add 0."""
         if not _symbolic(stored) and not stored.flags.c_contiguous:
             order = np.argsort(stored.strides)[::-1]
             stored = np.ascontiguousarray(stored.transpose(order))
@@ -304,8 +305,7 @@ class Tracer(Arithmetic):
             packed.buffer.place(aligned(packed.buffer.nbytes))
             if gaps:
                 packed.numpy()[...] = zero_point
-            for destination, part in copies:
-                destination.numpy()[...] = part.numpy()
+            self.constant_copies += copies
         return packed
 
     def _assume_finite(self, weights: Weights) -> bool:

@@ -19,7 +19,7 @@ def numpy_cost(steps: Sequence[Operator], precise: bool) -> int:
         if cost > enough:
             break
         cost += 15_000
-        if op.is_view or not op.operands:
+        if (op.is_view and op.name != "TRANSPOSE") or not op.operands:
             continue
         dtype = op.operands[0].dtype
         weight = 1 if op.moves_data else 12 if dtype.is_float and dtype.bits < 32 and not precise else 4

@@ -26,6 +26,7 @@ from tosakit.runtime.fusion import fused_values
 from tosakit.runtime.stepwise import Recheck
 
 _PIECE = 1 << 14  # elements
+_WORTH_A_KERNEL = 1 << 18  # bytes of weights to pack
 
 
 class _Traced(NamedTuple):
@@ -57,7 +58,7 @@ class Plan:
         self.results = [_opened(planner.stored(value)) for value in wanted]
         self.parts: list[Segment | _NumpyStep] = []
         steps: list[list[Job]] = []
-        jobs = Jobs(planner.target, threads)
+        jobs = planner.jobs
         for item in [*planner.items, None]:
             if steps and not isinstance(item, _Traced):
                 self.parts.append(Segment(planner.target, threads, steps))
@@ -119,7 +120,7 @@ class _Planner:
         self, routine: Routine, constant: Callable[[Value], Array], arith: Arithmetic, target: str, threads: int
     ) -> None:
         self.routine, self.constant, self.arith, self.target = routine, constant, arith, target_named(target)
-        self.threads = threads
+        self.threads, self.jobs = threads, Jobs(self.target, threads)
         self.inputs = [self._allocate(value) for value in routine.inputs]
         self.held: dict[Value, Values] = dict(zip(routine.inputs, self.inputs))  # views, and folded constants
         self.items: list[_Traced | _NumpyStep] = []
@@ -149,6 +150,9 @@ class _Planner:
                 self._release(op)
             elif not op.outputs or op.outputs[0] not in self.fused:
                 self._schedule(op)
+        for value in wanted:  # NumPy would be slow to copy out a result whose rows are scattered
+            if type(view := self.stored(value)) is View and view.shape and view.strides[-1] != view.dtype.itemsize:
+                self._make_dense(value)
         self._use([self.stored(value) for value in wanted])
         memory.place(self.uses)
 
@@ -173,15 +177,18 @@ class _Planner:
         self.items.append(item)
         self._use(touched)
 
+    def _make_dense(self, value: Value) -> None:
+        if not (source := self.held[value]).is_dense:
+            dense = self.held[value] = self._allocate(value)
+            dense.buffer.bounds = source.buffer.bounds
+            self._add(_Traced([], [copy(dense, source)]), [dense, source])
+
     def _schedule(self, op: Operator) -> None:
         """Add the step that stores the results of `op`."""
         if op.is_view:
-            source = self.held[op.operands[0]]
-            if isinstance(op, Reshape) and not source.is_dense:
-                dense = self._allocate(op.operands[0])
-                self._add(_Traced([], [copy(dense, source)]), [dense, source])
-                source = self.held[op.operands[0]] = dense
-            self.held[op.outputs[0]] = op.run(self.arith, [source])[0]
+            if isinstance(op, Reshape):
+                self._make_dense(op.operands[0])
+            self.held[op.outputs[0]] = op.run(self.arith, [self.held[op.operands[0]]])[0]
             return
         while op.pure and op not in self.untraceable:
             if self._trace(op):
@@ -189,6 +196,13 @@ class _Planner:
         operands, results = [self.stored(value) for value in op.operands], list(map(self._allocate, op.outputs))
         self.held.update(zip(op.outputs, results))
         self._add(_NumpyStep(op, operands, results), operands + results)
+
+    def _copy_now(self, destination: View, source: View) -> None:
+        if destination.buffer.nbytes < _WORTH_A_KERNEL:
+            destination.numpy()[...] = source.numpy()
+        else:
+            job = self.jobs.assignment(copy(destination, source))
+            Segment(self.target, self.threads, [[job]]).run([aligned(0)] * self.threads)
 
     def _gather(self, op: Operator, group: dict[Operator, None]) -> None:
         """Add an operator to a group, after all that is fused into it."""
@@ -218,6 +232,8 @@ class _Planner:
                     if writer in writers:
                         self._schedule(writer)
                 return False
+        for destination, source in tracer.constant_copies:
+            self._copy_now(destination, source)
         (value,) = root.outputs
         result = symbols[value]
         view = self.held[value] = self._allocate(value)

@@ -9,10 +9,13 @@ from cases import ROWS, random_case, row_id, seeded
 from test_compiled import SETTINGS, WITHOUT_KERNELS, compare
 
 import tosakit
-from tosakit.graph import Block, Graph
-from tosakit.numerics.dtypes import I8, I32
+from tosakit.checker.nodes import check_tensor, is_ordinary
+from tosakit.graph import Block, Graph, Node, Value
+from tosakit.numerics.dtypes import BLOCK_SCALED, DTYPES, I8, I32
 from tosakit.ops import OPERATORS
+from tosakit.ops.checking import Check
 from tosakit.runtime.inputs import random_tensor
+from tosakit.target import LEVEL_8K, Version
 
 SEEDS = int(os.environ.get("TOSAKIT_TEST_SEEDS", "1"))
 ONE_ROW_EACH = list({(op, row.types[:1] == (I8,)): (op, row) for op, row in ROWS[::-1] if OPERATORS[op].pure}.values())
@@ -102,3 +105,17 @@ def test_each_like_layer_is_named_for_its_own_constants_and_data():
                     b.rename(b.intdiv(x, y), "third"))  # fmt: skip
     with pytest.raises(tosakit.Unpredictable, match=r"third \(INTDIV\): element \[2\]: the divisor is 0.*reading 'y'"):
         tosakit.run(graph, [[1, 2, 3, 4], [1, 1, 0, 1]])
+
+
+def test_no_ordinary_tensor_breaks_a_rule():
+    """`is_ordinary` lets the checker skip `check_tensor`, so their limits must agree."""
+    rng, ordinary = seeded("ordinary"), 0
+    for dtype in (*DTYPES, *BLOCK_SCALED.values()) * 100:
+        shape = tuple(rng.choice([-1, 0, 1, 1, 1, 2, 32, 1 << 14, (1 << 28) - 1, 1 << 28], rng.integers(9)).tolist())
+        if is_ordinary(value := Value("x", dtype, shape)):
+            check = Check(Version(1, 0), LEVEL_8K, {}, {})
+            check.node = Node("ABS", [], ["x"])
+            check_tensor(check, value)
+            assert not check.findings and not check.beyond_8k, value
+            ordinary += 1
+    assert ordinary > 100

@@ -123,7 +123,9 @@ def main() -> None:
     Path(folder).mkdir(parents=True, exist_ok=True)
     for number, data in enumerate(seeds(target)):
         Path(folder, f"seed-{number}").write_bytes(data)
-    options = [f"-artifact_prefix={folder}/", "-max_len=6000", "-timeout=60", "-rss_limit_mb=4000", *options]
+    # atheris 3.0 never frees the result of a comparison. Lowering compares tensors, whose results hold whole graphs.
+    megabytes = 14_000 if target == "tflite" else 4000
+    options = [f"-artifact_prefix={folder}/", "-max_len=6000", "-timeout=60", f"-rss_limit_mb={megabytes}", *options]
     atheris.Setup([sys.argv[0], folder, *options], lambda data: attempt(target, data))
     atheris.Fuzz()
 

@@ -129,8 +129,8 @@ class Nest:
             self.extents.append(self.extents.pop(longest))
             self.strides.append(self.strides.pop(longest))
 
-    def transposes(self) -> bool:
-        """Whether its one load is dense along an outer axis, and the result along the row. That axis is put next to it."""
+    def arrange_squares(self) -> bool:
+        """For a copy that transposes: put the source's dense axis next to the result's, if both are long enough."""
         size = self.views[0].dtype.itemsize
         if self.tabled or self.strides[-1][0] != size or self.strides[-1][1] in (0, size):
             return False
@@ -174,7 +174,7 @@ def _best_width(row: int, most: int, native: int) -> int:
 
 def loop_call(target: Target, body: Body, nest: Nest) -> Call:
     copies = body.result.op == "load" and not body.checks and body.views[0].dtype == nest.views[0].dtype
-    squares = copies and nest.transposes()
+    squares = copies and nest.arrange_squares()
     words = [view.offset for view in nest.views] + [0] * (len(body.lookups) + len(body.scalars))
     tables = []
     words += nest.extents

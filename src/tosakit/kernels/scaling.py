@@ -22,11 +22,11 @@ def scaled(x: Expr, multiplier: Any, shift: Any, double_round: bool) -> Expr | N
     high = (x.high * most >> fewest) + 1 if x.high > 0 else 0
     twice = integers(shift >> 5, 0, 1) if double_round and fewest < 32 else literal(int(double_round))
     if fewest < 32:  # scale either factor up, so that the result lies in the product's upper half
-        missing = np.maximum(32 - shift, 0)
-        if most << 32 - fewest < _LIMIT:
+        missing, room = np.maximum(32 - shift, 0), _LIMIT >> (32 - fewest)
+        if most < room:
             multiplier = multiplier << missing
             least, most = extremes(multiplier)
-        elif x.low << 32 - fewest >= -_LIMIT and x.high << 32 - fewest < _LIMIT:
+        elif -room <= x.low and x.high < room:
             x = x << missing
         else:
             return None
@@ -52,7 +52,7 @@ def _upper_half(x: Expr, multiplier: Expr, rest: Expr, twice: Expr, cut: int, si
 def _small_product(x: Any, multiplier: int, shift: int, double_round: bool) -> Expr | None:
     """Powers of two that the multiplier shares with 2^shift cancel, which often leaves 32-bit work or none."""
     common = min((multiplier & -multiplier).bit_length() - 1, shift) if multiplier else 0
-    half, extra = 1 << shift - 1 >> common, double_round << 30 >> common
+    half, extra = 1 << (shift - 1) >> common, double_round << 30 >> common
     if max(-x.low, x.high) * (multiplier := multiplier >> common) + half + extra >= _LIMIT:
         return None
     product = x * argument(multiplier)

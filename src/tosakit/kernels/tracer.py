@@ -285,7 +285,7 @@ class Tracer(Arithmetic):
         return Expr("convert", (slot,), INT, -bound, bound) if weights.dtype is I16 else slot
 
     def _pack(self, tile: Tile, stored: Values, taps: Slices, undilated: bool, zero_point: int) -> View:
-        """Constant weights are packed once, and others in every run. Unused places hold the zero point, so they add 0."""
+        """Constant weights are packed once, others in every run. Unused places hold the zero point, so they add 0."""
         if not _symbolic(stored) and not stored.flags.c_contiguous:
             order = np.argsort(stored.strides)[::-1]
             stored = np.ascontiguousarray(stored.transpose(order))

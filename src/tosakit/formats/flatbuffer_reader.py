@@ -6,9 +6,9 @@ Tables are read one by one, or, from a long vector, a field at a time with NumPy
 import struct
 import sys
 from collections import defaultdict
-from collections.abc import Callable
-from itertools import pairwise
-from operator import itemgetter
+from collections.abc import Callable, Iterable
+from itertools import pairwise, repeat
+from operator import itemgetter, setitem
 from typing import Any
 
 import numpy as np
@@ -174,8 +174,7 @@ class _Bulk:
             if isinstance(kind, Union):
                 self.unions(owners, (places + offsets)[present], name, kind)
             else:
-                for owner, value in zip(owners, self.values((places + offsets)[present], kind)):
-                    owner[name] = value
+                _assign(owners, name, self.values((places + offsets)[present], kind))
         return documents
 
     def unions(self, owners: list[Document], places: Array, name: str, union: Union) -> None:
@@ -186,8 +185,7 @@ class _Bulk:
         for member, table in zip(union.names[1:], union.tables[1:]):
             if chosen := indices.get(member):
                 documents = self.tables(targets[chosen], table) if table else [{} for _ in chosen]
-                for index, document in zip(chosen, documents):
-                    owners[index][name] = document
+                _assign(map(owners.__getitem__, chosen), name, documents)
 
     def followed(self, places: Array) -> Array:
         targets = places + self.numbers("I", places)
@@ -225,6 +223,10 @@ class _Bulk:
             if len(texts := joined.decode("utf-8", "surrogateescape").split("\0")[:-1]) == len(counts):
                 return list(map(sys.intern, texts))
         return [self.reader.strings.get(place) or self.reader.string(place) for place in places.tolist()]
+
+
+def _assign(owners: Iterable[Document], name: str, values: Iterable[Any]) -> None:
+    any(map(setitem, owners, repeat(name), values))
 
 
 def _items(starts: Array, counts: Array, size: int) -> tuple[Array, Array]:

@@ -32,6 +32,7 @@ class Tile(NamedTuple):
     pixels: int
     vectors: int
     lanes: int
+    group: int  # how many neighbouring input elements one step takes
 
     @classmethod
     def choose(
@@ -42,16 +43,12 @@ class Tile(NamedTuple):
         vectors = 1 if channels <= lanes else 2
         sums = vectors + (bytewise and zero_point != 0)
         rows = 1 if pixels < 3 else 4 if acc in (FP16, BF16) else min((target.registers - 4) // sums, 8)
-        return cls(weight, acc, zero_point != 0, bytewise, bytewise and values.low < 0, rows, vectors, lanes)
+        group = 4 if bytewise else 2 if acc.is_int else 1
+        return cls(weight, acc, zero_point != 0, bytewise, bytewise and values.low < 0, rows, vectors, lanes, group)
 
     @property
     def channels(self) -> int:
         return self.vectors * self.lanes
-
-    @property
-    def group(self) -> int:
-        """How many neighbouring input elements one step takes."""
-        return 4 if self.bytewise else 2 if self.acc.is_int else 1
 
     @property
     def input_storage(self) -> np.dtype[Any]:
@@ -64,31 +61,21 @@ class Tile(NamedTuple):
     def packing(self, weights: View) -> tuple[View, list[tuple[View, View]]]:
         """[batch, OC, *taps, IC] packed as [batch, panel, *taps, step, channel, group], and the copies that fill it."""
         batch, channels, *taps, depth = weights.shape
-        shape = (batch, -(-channels // self.channels), *taps, -(-depth // self.group), self.channels, self.group)
-        target = packed = View.empty(shape, weights.dtype)
-        if self.group > 1 and depth % self.group == 0 and weights.strides[-1] == 1:  # move each group as one word
-            word, depth = INTEGERS[self.group], depth // self.group
-            target = View(packed.buffer, word, (*shape[:-1], 1))
-            weights = View(weights.buffer, word, weights.shape, (*weights.strides[:-1], self.group), weights.offset)
-        group = target.shape[-1]
         batch_stride, channel_stride, *tap_strides, depth_stride = weights.strides
-        full, rest = divmod(channels, self.channels)
+        item, group, panel = weights.dtype, self.group, self.channels
+        packed = View.empty((batch, -(-channels // panel), *taps, -(-depth // group), panel, group), item)
+        *places, member_stride = packed.strides
+        if group > 1 and depth % group == 0 and depth_stride == 1:  # move each group as one word
+            item, depth, depth_stride, group = INTEGERS[group], depth // group, group, 1
+        strides = batch_stride, channel_stride * panel, *tap_strides, depth_stride * group, channel_stride
+        full, rest = divmod(channels, panel)
         copies = []
-        for first, panels, width in [(0, full, self.channels), (full, 1, rest)]:
+        for first, panels, width in (0, full, panel), (full, 1, rest):
             for member in range(min(group, depth)) if panels and width else ():
                 extents = (batch, panels, *taps, len(range(member, depth, group)), width)
-                strides = (
-                    batch_stride,
-                    channel_stride * self.channels,
-                    *tap_strides,
-                    depth_stride * group,
-                    channel_stride,
-                )
-                place = first * target.strides[1] + member * target.strides[-1]
-                copies.append((
-                    target.restrided(extents, target.strides[:-1], place),
-                    weights.restrided(extents, strides, first * strides[1] + member * depth_stride),
-                ))  # fmt: skip
+                to, start = first * places[1] + member * member_stride, first * strides[1] + member * depth_stride
+                source = View(weights.buffer, item, extents, strides, weights.offset + start)
+                copies.append((View(packed.buffer, item, extents, places, to), source))
         return packed, copies
 
 

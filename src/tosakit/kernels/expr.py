@@ -28,11 +28,14 @@ class Expr:
     ) -> None:
         self.op, self.args, self.kind = op, args, kind
         self.low, self.high, self.data = low, high, data
-        self.type = "i32" if kind == INT else kind  # of a lane, in LLVM
-        if low < -(1 << 31) or high >= 1 << 31:
-            if low < -(1 << 63) or high >= 1 << 63:
-                raise Untraceable
-            self.type = "i64" if kind == INT else kind
+        if kind != INT:
+            self.type = kind  # of a lane, in LLVM
+        elif low >= -(1 << 31) and high < 1 << 31:
+            self.type = "i32"
+        elif low >= -(1 << 63) and high < 1 << 63:
+            self.type = "i64"
+        else:
+            raise Untraceable
 
     def ranged(self, low: int, high: int) -> "Expr":
         return Expr(self.op, self.args, self.kind, low, high, self.data)

@@ -61,7 +61,8 @@ class Body:
                 self.loads.append(expr)
                 detail = expr.data.dtype.char
             else:
-                self._visit(expr.args)
+                if expr.args:
+                    self._visit(expr.args)
                 detail = self._detail(expr) if op in _DETAILED else None
             structure += op, expr.type, detail
             numbers[expr] = len(numbers)

@@ -176,9 +176,7 @@ class Tiling:
             extents.append(span)
         channels = shape[len(self.axes) :]
         strides = (*self.staged.strides[:-1], *dense_strides(channels, self.staged.dtype.itemsize))
-        skipping = tuple(
-            [slice(None, None, self.skips.get(index)) for index in range(len(self.axes) if self.skips else 0)]
-        )
+        skipping = tuple([slice(None, None, self.skips.get(i)) for i in range(len(self.axes))]) if self.skips else ()
         views = [load.data.broadcast(shape)[skipping].moved(sources) for load in body.loads]
         nest = Nest([*extents, *channels], [View(SCRATCH, self.staged.dtype, (), strides).moved(places), *views])
         padding = {"padding": self._fill(self.staged)} if places else {}

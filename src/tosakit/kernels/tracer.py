@@ -322,7 +322,7 @@ class Tracer(Arithmetic):
 
     def _stage(self, values: Values, window: Window, fill: Values, copies: int = 1) -> Any:
         shape = (*_shape_of(values), copies)
-        values = substitute(values, lambda view: view[(*[slice(None)] * view.ndim, None)])
+        values = substitute(values, lambda view: view.restrided((*view.shape, 1), (*view.strides, 0)))
         padding = fill if values.kind == INT else 0
         narrow = values.kind == INT and values.low >= I16.min and values.high <= I16.max
         storage = np.dtype({INT: np.int16 if narrow else np.int32, FLOAT: np.float32, DOUBLE: np.float64}[values.kind])

@@ -236,7 +236,7 @@ class Operator:
         state.update(zip(map(_NAME, self.operand_fields + self.output_fields), op.operands + outputs))
         if self.dynamic_operands or self._run_time_rules:
             op.dynamic_operands = op._run_time_rules = ()
-        op._check_constant_operands(check)
+        op._check_constant_operands(check, passed=self.operands)
         return op
 
     def known(self, check: Check, value: Value, name: str) -> Shape:
@@ -346,7 +346,8 @@ class Operator:
             raise Abandon
         return given
 
-    def _check_constant_operands(self, check: Check) -> None:
+    def _check_constant_operands(self, check: Check, passed: Sequence[Value] = ()) -> None:
+        """`passed` are the operands of a like operator that broke no rule. Small, equal constants share an array."""
         for index, field in enumerate(self.operand_fields):
             if not (field.rule or field.constant):
                 continue
@@ -354,7 +355,7 @@ class Operator:
                 self.dynamic_operands += (field.name,) * field.constant
                 self._run_time_rules += ((index, field.rule),) if field.rule else ()
                 continue
-            if not field.rule:
+            if not field.rule or (passed and array is check.constants.get(passed[index])):
                 continue
             try:
                 single = array.size == 1

@@ -11,7 +11,7 @@ from tosakit.checker import Routine
 from tosakit.errors import InputError, listing
 from tosakit.graph import Value
 from tosakit.numerics import blocks, floats
-from tosakit.numerics.conversion import as_array, block_parts, check_shape, is_stored, to_stored, unpacked, widen
+from tosakit.numerics.conversion import as_array, block_parts, check_shape, to_stored, unpacked, widen
 from tosakit.numerics.dtypes import BLOCK, BOOL, FP8UE8M0, FP64, Array, Shape
 from tosakit.ops.conversion import Cast, Rescale
 from tosakit.ops.layout import Concat, Layout
@@ -54,8 +54,6 @@ def by_position(expected: list[Value], given: Inputs) -> Sequence[Any]:
 
 def accept(given: Any, value: Value, kind: str, *, unsigned: bool = False, precise: bool = False) -> Array:
     """`given` in the form that the runtime holds `value` in."""
-    if type(given) is np.ndarray and given.shape == value.shape and not precise and is_stored(given, value.dtype):
-        return given
     what = f"{kind} {value.name!r}"
     if element := value.dtype.element:
         elements, scales = block_parts(given, what, element, value.shape)

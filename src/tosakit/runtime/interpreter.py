@@ -15,7 +15,7 @@ from tosakit.dynamic import require_static, with_family
 from tosakit.errors import InputError, Unsupported, listing, raise_for
 from tosakit.graph import Names, NoCollections, Value, specialize
 from tosakit.graph_files import Source, load
-from tosakit.numerics.conversion import widen
+from tosakit.numerics.conversion import is_stored, widen
 from tosakit.numerics.dtypes import SHAPE, Array, Shape, public
 from tosakit.ops.control import Machine
 from tosakit.runtime.dots import CompiledDots
@@ -119,6 +119,13 @@ class Interpreter:
         return read_as_unsigned(self.program.main)
 
     def _accept(self, given: Any, value: Value) -> Array:
+        if (
+            type(given) is np.ndarray
+            and given.shape == value.shape
+            and is_stored(given, value.dtype)
+            and not self.precise
+        ):
+            return given
         signed = not value.dtype.is_int or getattr(given, "dtype", None) == value.dtype.storage
         return accept(given, value, "input", unsigned=not signed and value in self._unsigned, precise=self.precise)
 
@@ -268,7 +275,7 @@ class _Run(Machine, CompiledDots):
         self.interpreter = interpreter
         self.engine = engine
         self.threads = None if engine == "numpy" else interpreter.threads
-        self.variables = dict(interpreter._variables)
+        self.variables = interpreter._variables.copy()
         self.wanted = list(wanted)
         self.seen: dict[Value, Array] = {}
 

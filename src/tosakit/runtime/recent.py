@@ -13,11 +13,11 @@ _SMALL = 4096  # bytes. Keeping such a graph adds a fifth to its time, so that w
 class _Key(tuple[bytes, str, bool]):
     def __hash__(self) -> int:
         """Of a sample of the bytes: hashing them all would take a tenth as long as a model's first run."""
-        return hash(self[0] if len(self[0]) < _SMALL else self[0][:: -(len(self[0]) // 256)])
+        return hash(self[0][:: -(len(self[0]) // 256)])
 
 
 # Replaced, never changed, so threads need no lock.
-_recent: dict[_Key, tuple[Interpreter, int]] = {}
+_recent: dict[tuple[bytes, str, bool], tuple[Interpreter, int]] = {}
 _seen_once: set[int] = set()
 
 
@@ -25,7 +25,7 @@ def interpreter_for(source: Source, level: str, precise: bool) -> Interpreter:
     global _recent
     if type(source) is not bytes:
         return Interpreter(source, level, precise=precise)
-    key = _Key((source, level, precise))
+    key = (source, level, precise) if len(source) < _SMALL else _Key((source, level, precise))
     if found := _recent.get(key):
         return found[0]
     model = Interpreter(source, level, precise=precise)

@@ -54,8 +54,8 @@ class Stepwise:
         self.wanted = wanted
         self.constant = constant
         self.steps = routine.steps
-        uses = [op.operands + op.outputs for op in self.steps]
-        self.released = last_uses(uses, wanted) if len(uses) > 1 else [[]]
+        several = len(self.steps) > 1
+        self.released = last_uses([op.operands + op.outputs for op in self.steps], wanted) if several else [[]]
 
     def run(self, arith: Arithmetic, inputs: Sequence[Array]) -> list[Array]:
         held = dict(zip(self.inputs, inputs))

@@ -35,7 +35,8 @@ class ArmModel:
 
     def run(self, binary: bytes, inputs: list[np.ndarray], **options: Any) -> tuple[list[np.ndarray], int, float]:
         """The outputs, the status, and the seconds that Arm's `run` took. bf16 and fp8 come back as bits."""
-        pickle.dump((binary, list(map(_as_bits, inputs)), options), self.server.stdin)
+        # From protocol 5, a new NumPy pickles some layouts in a form that the older one there cannot read.
+        pickle.dump((binary, list(map(_as_bits, inputs)), options), self.server.stdin, protocol=4)
         self.server.stdin.flush()
         return pickle.load(self.server.stdout)
 
